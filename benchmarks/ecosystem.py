@@ -1,4 +1,4 @@
-"""Checks pinned releases of eight packages, and compares the findings with the expected ones.
+"""Checks pinned releases of ten packages, and compares the findings with the expected ones.
 
     python -m benchmarks.ecosystem [PACKAGE...]
 
@@ -9,17 +9,12 @@ fixtures/ecosystem/ that shows the same situation on torch; those are run here t
 from __future__ import annotations
 
 import argparse
-import json
 import subprocess
 import sys
-from pathlib import Path
-from typing import Any
 
-import tomllib
-
+from benchmarks import command, lists
 from benchmarks.releases import RELEASES, count_lines, sources_of
 
-FIXTURES = Path(__file__).parent / "fixtures"
 LINES_PER_FALSE_WARNING = 100_000
 
 
@@ -27,26 +22,24 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("packages", nargs="*", metavar="PACKAGE", help=", ".join(RELEASES))
     packages = parser.parse_args().packages or list(RELEASES)
-    listed = tomllib.loads((FIXTURES / "ecosystem.toml").read_text()).get("finding", [])
+    listed = lists.read(lists.FIXTURES / "ecosystem.toml").get("finding", [])
     expected = {(entry["file"], entry["line"], entry["rule"]): entry for entry in listed}
     problems, false_warnings, total = [], 0, 0
     print(f"{'package':28}{'lines':>10}{'true':>6}{'false':>7}{'cut short':>11}")
     for package in packages:
         folder = sources_of(package)
-        report, lines = check(folder), count_lines(folder)
+        report, lines = command.check(folder), count_lines(folder)
         verdicts = []
-        for finding in report["findings"]:
-            place = finding["file"], finding["line"], finding["rule"]
-            entry = expected.get(place)
+        for finding in report.findings:
+            entry = expected.get((*finding.place, finding.rule))
             verdicts.append(bool(entry and "shown_by" in entry))
             if entry is None:
-                problems.append("not read yet: {}:{} {}".format(*place))
-            elif "shown_by" not in entry and finding["severity"] == "error":
-                problems.append("false error: {}:{} {}".format(*place))
-        skipped = report["skipped"]
-        problems += [f"{s['file']}: {s['reason']}" for s in skipped if "internal" in s["reason"]]
+                problems.append(f"not read yet: {finding}")
+            elif "shown_by" not in entry and finding.severity == "error":
+                problems.append(f"false error: {finding}")
+        problems += report.crashes
         false_warnings, total = false_warnings + verdicts.count(False), total + lines
-        counts = verdicts.count(True), verdicts.count(False), len({s["file"] for s in skipped})
+        counts = verdicts.count(True), verdicts.count(False), len({s.file for s in report.skipped})
         name = f"{package} {RELEASES[package]}"
         print("{:28}{:10,}{:6}{:7}{:11}".format(name, lines, *counts), flush=True)
     programs = sorted({entry["shown_by"] for entry in listed if "shown_by" in entry})
@@ -57,14 +50,9 @@ def main() -> int:
     return bool(problems)
 
 
-def check(folder: Path) -> Any:
-    command = [sys.executable, "-P", "-m", "gradguard", "check", "--format", "json", "."]
-    return json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE).stdout)
-
-
 def shows_hazard(name: str) -> bool:
     """Each program asserts that torch raises, or that the gradient is wrong."""
-    return subprocess.run([sys.executable, FIXTURES / "ecosystem" / name]).returncode == 0
+    return subprocess.run([sys.executable, lists.FIXTURES / "ecosystem" / name]).returncode == 0
 
 
 if __name__ == "__main__":

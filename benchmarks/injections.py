@@ -1,4 +1,4 @@
-"""The bugs that recall.py puts into working code. Each is found by syntax alone."""
+"""The bugs that generated_mutants.py puts into working code. Each is found by syntax alone."""
 
 from __future__ import annotations
 

@@ -17,6 +17,8 @@ RELEASES = {
     "stable-baselines3": "2.9.2",
     "tianshou": "2.1.0",
     "kornia": "0.9.2",
+    "peft": "0.22.0",
+    "trl": "1.20.0",
 }
 CACHE = Path(__file__).parents[1] / ".cache" / "releases"
 

@@ -65,7 +65,7 @@ def training_script() -> str:
 
 def measure_edits(editor: Editor, script: Path, text: str) -> None:
     uri = editor.open(script, text)
-    editor.settle()
+    editor.wait_until_idle()
     parses, edits, totals = [], [], []
     for number in range(ROUNDS):
         started = time.process_time()
@@ -74,7 +74,7 @@ def measure_edits(editor: Editor, script: Path, text: str) -> None:
         before = cpu_spent(editor)
         edit(editor, uri, f"{text}\nedit = {number}\n")
         edits.append(cpu_spent(editor) - before)
-        editor.settle()
+        editor.wait_until_idle()
         totals.append(cpu_spent(editor) - before)
     parse, edited, total = map(statistics.median, (parses, edits, totals))
     print(f"{script.name}: {len(text.splitlines()):,} lines, {editor.status['message'] or 'whole'}")
@@ -91,16 +91,16 @@ def measure_requests(editor: Editor, folder: Path) -> None:
         "hover": lambda: editor.hover(uri, "opt_d.step()"),
         "code actions": lambda: editor.actions(uri, "opt_d.step()"),
     }
-    editor.heard.clear()
+    editor.received.clear()
     for name, request in requests.items():
         cost = statistics.median(cpu_of(editor, request) for _ in range(ROUNDS))
         print(f"  {name:20} {1000 * cost:6.1f} ms")
-    print(f"  analyses for those   {len(editor.said('gradguard/status')):4}")
+    print(f"  analyses for those   {len(editor.params_of('gradguard/status')):4}")
 
     for number in range(500):
         (folder / f"train{number}.py").write_text(training_script())
     check = editor.send("workspace/executeCommand", command="gradguard.server.checkWorkspace")
-    editor.until(lambda: len(editor.said("$/progress")) > 2)
+    editor.until(lambda: len(editor.params_of("$/progress")) > 2)
     print("during a workspace check, by the wall clock:")
     for name, request in requests.items():
         times = [wall_of(request) for _ in range(ROUNDS)]
@@ -117,7 +117,7 @@ def measure_memory(editor: Editor, path: Path, edits: int) -> None:
         line = f"edit_{number} = {'(' if number % 5 == 0 else number}\n"
         edit(editor, uri, "\n" * (number % 7) + line + GAN)
         assert editor.hover(uri, "opt_d.step()")
-        editor.heard.clear()
+        editor.received.clear()
         if number % max(edits // 5, 1) == 0 or number == 100:
             print(f"  after {number:5,} edits    {resident_megabytes(editor):6.1f} MB")
 

@@ -1,21 +1,25 @@
 """Slow-down of a training step under anomaly mode and under gradguard, against plain.
 
-    python benchmarks/tracer_overhead.py [--rounds N] [--portable] [WORKLOAD...]
+    python benchmarks/tracer_overhead.py [--rounds N] [--portable] [--cuda] [WORKLOAD...]
     python benchmarks/tracer_overhead.py --memory
 
 One thread and process CPU time. Each mode has a process of its own, and they take turns in short
 bursts, in shuffled order, so that a busy machine slows all alike. A figure is the median of the
-rounds' ratios. Exits with 1 if a target is missed.
+rounds' ratios. With --cuda it is the time on the clock, until the GPU is done.
+Exits with 1 if a target is missed. The targets are for the CPU.
 """
 
 import argparse
 import contextlib
+import importlib.util
 import multiprocessing
 import os
 import random
 import resource
 import statistics
 import sys
+import tempfile
+import threading
 import time
 import warnings
 
@@ -27,6 +31,7 @@ from torch import nn
 SECONDS_A_BURST = 0.05
 WARM_UP_STEPS = 30  # the tracer looks harder at the first iterations
 MEMORY_STEPS = 100_000
+ON_CUDA = "--cuda" in sys.argv
 
 
 def gan():
@@ -45,7 +50,7 @@ def gan():
     loss = F.binary_cross_entropy_with_logits
 
     def step():
-        fake = generator(torch.randn(64, 16))
+        fake = generator(torch.randn(64, 16, device=real.device))
         opt_d.zero_grad()
         (loss(critic(real), ones) + loss(critic(fake.detach()), zeros)).backward()
         opt_d.step()
@@ -93,10 +98,13 @@ def resnet():
     return training(model, lambda: F.cross_entropy(model(images), labels))
 
 
-def transformer():
-    layers = (nn.TransformerEncoderLayer(128, 4, 256, batch_first=True) for _ in range(2))
-    model = nn.Sequential(nn.Embedding(100, 128), *layers, nn.Linear(128, 100))
-    tokens = torch.randint(100, (8, 64))
+def transformer(width=128, depth=2, length=64):
+    layers = (
+        nn.TransformerEncoderLayer(width, width // 32, 2 * width, batch_first=True)
+        for _ in range(depth)
+    )
+    model = nn.Sequential(nn.Embedding(100, width), *layers, nn.Linear(width, 100))
+    tokens = torch.randint(100, (8, length))
     return training(model, lambda: F.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten()))
 
 
@@ -111,12 +119,66 @@ def training(model, loss):
     return step
 
 
+def trainer():
+    """A small GPT-2 under Hugging Face's `Trainer`, whose loop runs in a thread of its own."""
+    import transformers
+
+    config = transformers.GPT2Config(
+        vocab_size=1000,
+        n_positions=64,
+        n_embd=128,
+        n_layer=2,
+        n_head=4,
+        bos_token_id=0,
+        eos_token_id=0,
+    )
+    rows = [{"input_ids": row, "labels": row} for row in torch.randint(1000, (512, 64))]
+    arguments = transformers.TrainingArguments(
+        tempfile.gettempdir(),
+        max_steps=10**9,
+        per_device_train_batch_size=8,
+        use_cpu=not ON_CUDA,
+        disable_tqdm=True,
+        logging_strategy="no",
+        save_strategy="no",
+        report_to=[],
+    )
+    turn = threading.Barrier(2)
+
+    class TakeTurns(transformers.TrainerCallback):
+        def on_step_begin(self, *_, **__):
+            turn.wait()
+
+        def on_step_end(self, *_, **__):
+            turn.wait()
+
+    transformers.logging.set_verbosity_error()
+    model = transformers.GPT2LMHeadModel(config)
+    loop = transformers.Trainer(model, arguments, train_dataset=rows, callbacks=[TakeTurns()])
+
+    def train():
+        try:
+            loop.train()
+        finally:
+            turn.abort()
+
+    def step():
+        turn.wait()
+        turn.wait()
+
+    threading.Thread(target=train, daemon=True).start()
+    return step
+
+
 WORKLOADS = {
     "GAN": (gan, 1.4),
-    "LSTM": (lstm, 1.8),
+    "LSTM": (lstm, 1.7),
     "ResNet": (resnet, 1.1),
     "Transformer": (transformer, 1.1),
+    "Trainer": (trainer, 1.1),
 }
+if ON_CUDA:  # the others leave a GPU waiting for Python
+    WORKLOADS["Large"] = (lambda: transformer(width=1024, depth=8, length=512), None)
 
 
 @contextlib.contextmanager
@@ -137,21 +199,29 @@ MODES = {
 }
 
 
+def now():
+    if not ON_CUDA:
+        return time.process_time()
+    torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def serve(build, mode, pipe):
-    """Times a burst of steps whenever it is asked to."""
+    """Warms up, then times a burst of at least as many steps as it is sent, until that is 0."""
     warnings.filterwarnings("ignore", "Anomaly Detection has been enabled")
     with mode():
         torch.manual_seed(0)
-        step = build()
-        for _ in range(WARM_UP_STEPS):
-            step()
-        pipe.send("ready")
-        while pipe.recv():
-            start, steps = time.process_time(), 0
-            while (spent := time.process_time() - start) < SECONDS_A_BURST:
+        with torch.device("cuda" if ON_CUDA and build is not trainer else "cpu"):
+            step = build()  # the Trainer moves its model and its batches itself
+        # One line calls all steps: to the tracer, a call from another line is a new loop.
+        least = WARM_UP_STEPS
+        while least:
+            start, steps = now(), 0
+            while (spent := now() - start) < SECONDS_A_BURST or steps < least:
                 step()
                 steps += 1
             pipe.send(spent / steps)
+            least = pipe.recv()
 
 
 def measure(build, modes, rounds):
@@ -161,14 +231,15 @@ def measure(build, modes, rounds):
         workers.append(context.Process(target=serve, args=(build, MODES[name], far_end)))
         workers[-1].start()
         far_end.close()
-        pipes[name].recv()
+    for pipe in pipes.values():
+        pipe.recv()
     samples = [{} for _ in range(rounds)]
     for sample in samples:
         for name in random.sample(modes, len(modes)):
-            pipes[name].send(True)
+            pipes[name].send(1)
             sample[name] = pipes[name].recv()
     for pipe, worker in zip(pipes.values(), workers, strict=True):
-        pipe.send(False)
+        pipe.send(0)
         worker.join()
     ratios = {name: statistics.median(s[name] / s["plain"] for s in samples) for name in modes}
     return statistics.median(sample["plain"] for sample in samples), ratios
@@ -180,12 +251,16 @@ def overhead(workloads, modes, rounds):
     missed = False
     for name in workloads:
         build, target = WORKLOADS[name]
+        # Importing it here could start CUDA, which a fork then cannot use.
+        if build is trainer and not importlib.util.find_spec("transformers"):
+            print(f"| {name} | not measured: it needs `pip install transformers` |")
+            continue
         plain, ratios = measure(build, modes, rounds)
-        met = ratios["gradguard"] <= min(target, ratios["anomaly, no NaN check"])
+        met = ON_CUDA or ratios["gradguard"] <= min(target, ratios["anomaly, no NaN check"])
         missed |= not met
         cells = " | ".join(f"{ratios[mode]:.2f}" for mode in modes[1:])
-        verdict = "met" if met else "MISSED"
-        print(f"| {name} | {plain * 1000:.1f} | {cells} | {target}: {verdict} |", flush=True)
+        verdict = "none" if ON_CUDA else f"{target}: {'met' if met else 'MISSED'}"
+        print(f"| {name} | {plain * 1000:.1f} | {cells} | {verdict} |", flush=True)
     return missed
 
 
@@ -213,6 +288,7 @@ if __name__ == "__main__":
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=60)
     parser.add_argument("--portable", action="store_true", help="also time the portable recorder")
+    parser.add_argument("--cuda", action="store_true", help="run the workloads on the GPU")
     parser.add_argument("--memory", action="store_true", help="watch memory over many steps")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):

@@ -17,15 +17,21 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 WHEELS = ROOT / ".cache" / "wheels"
 
-# VS Code's name for a platform, and pip's.
+# VS Code's name for a platform, and pip's. The universal one is for all others, and has no parser.
+UNIVERSAL = "universal"
 TARGETS = {
     "linux-x64": "manylinux_2_28_x86_64",
     "linux-arm64": "manylinux_2_28_aarch64",
     "darwin-arm64": "macosx_11_0_arm64",
     "win32-x64": "win_amd64",
+    UNIVERSAL: "manylinux_2_28_x86_64",
 }
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
-UNUSED_IN_WHEELS = ("libcst/*tests/*", "*.pdb", "*.c", "*.cpp", "debugpy/*.pyd", "debugpy/*.exe")
+UNUSED_IN_WHEELS = (
+    *("libcst/*tests/*", "*.pdb", "*.c", "*.cpp", "debugpy/*.pyd", "debugpy/*.exe"),
+    "debugpy/*/pydevd_attach_to_process/*",  # injects a debugger into a running process
+)
+PARSER = "libcst/native.*"
 LICENCE_FILE = re.compile(r"licen[cs]e|copying|notice", re.IGNORECASE)
 
 
@@ -53,7 +59,9 @@ def main() -> None:
 def this_machine() -> str:
     processor = platform.machine().lower()
     names = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64"}
-    return f"{sys.platform}-{names.get(processor, processor)}"
+    target = f"{sys.platform}-{names.get(processor, processor)}"
+    has_musl = sys.platform == "linux" and platform.libc_ver()[0] != "glibc"
+    return target if target in TARGETS and not has_musl else UNIVERSAL
 
 
 def package(target: str, images_url: str | None) -> Path:
@@ -73,7 +81,8 @@ def package(target: str, images_url: str | None) -> Path:
     vsix = ROOT / "dist" / f"gradguard-{manifest['version']}-{target}.vsix"
     vsix.parent.mkdir(exist_ok=True)
     run(
-        *(tool("vsce"), "package", "--target", target, "--out", vsix),
+        *(tool("vsce"), "package", "--out", vsix),
+        *(() if target == UNIVERSAL else ("--target", target)),
         *("--no-dependencies", "--allow-missing-repository", "--skip-license"),
         cwd=stage,
     )
@@ -83,6 +92,8 @@ def package(target: str, images_url: str | None) -> Path:
 def add_client(stage: Path) -> list[str]:
     """Returns the notices of the npm packages that went in."""
     copy(ROOT / "client" / "media", stage / "client" / "media", "icon.svg")
+    copy(ROOT / "client" / "walkthrough", stage / "client" / "walkthrough")
+    copy(ROOT / "examples", stage / "examples", "*.ipynb")
     copy(ROOT / "syntaxes", stage / "syntaxes")
     contents = stage.parent / "esbuild.json"
     run(
@@ -105,18 +116,24 @@ def add_python(bundle: Path, target: str) -> list[str]:
     copy(ROOT / "client" / "python", bundle)
     copy(ROOT / "server" / "gradguard", bundle / "package" / "gradguard")
     lines = (ROOT / "scripts" / "bundled-requirements.txt").read_text(encoding="utf-8").splitlines()
+    has_parser = target != UNIVERSAL
+    pythons = PYTHONS if has_parser else PYTHONS[:1]
+    unused = UNUSED_IN_WHEELS if has_parser else (*UNUSED_IN_WHEELS, PARSER)
     notices = []
     for requirement in (line for line in lines if line and not line.startswith("#")):
         name, version = requirement.split("==")
         # libcst's wheels differ only in the parser, whose file name says which Python it is for.
         wheels = (
-            [fetch(requirement, python, TARGETS[target]) for python in PYTHONS]
+            [fetch(requirement, python, TARGETS[target]) for python in pythons]
             if name == "libcst"
             else [fetch(requirement, PYTHONS[0], "any")]
         )
         folder = bundle / ("debugger" if name == "debugpy" else "libraries")
-        licences = {text for wheel in wheels for text in unpack(wheel, folder)}
+        licences = {text for wheel in wheels for text in unpack(wheel, folder, unused)}
         notices.append(notice(f"{name} {version}", sorted(licences)))
+        if name == "libcst" and has_parser:  # its wheel does not name what is compiled into it
+            crates = ROOT / "scripts" / f"libcst-{version}-crates.txt"
+            notices.append(notice(f"The parser of libcst {version}", [crates.read_bytes()]))
     return notices
 
 
@@ -130,13 +147,13 @@ def fetch(requirement: str, python: str, pip_platform: str) -> Path:
     return next(folder.glob("*.whl"))
 
 
-def unpack(wheel: Path, folder: Path) -> list[bytes]:
+def unpack(wheel: Path, folder: Path, unused: Iterable[str]) -> list[bytes]:
     """Returns the texts of the wheel's licences."""
     with zipfile.ZipFile(wheel) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/")]
         for name in names:
-            unused = any(fnmatch.fnmatchcase(name, pattern) for pattern in UNUSED_IN_WHEELS)
-            if not unused and not (folder / name).exists():
+            is_used = not any(fnmatch.fnmatchcase(name, pattern) for pattern in unused)
+            if is_used and not (folder / name).exists():
                 archive.extract(name, folder)
         return [archive.read(name) for name in names if LICENCE_FILE.search(Path(name).name)]
 

@@ -6,10 +6,15 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 TORCH=torch==2.13.0
 CODE_SERVER=code-server=4.114
 TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/gradguard # too big to fetch again for each clone
-case $OSTYPE in
-  msys* | cygwin*) BIN=$PWD/.venv/Scripts ;;
-  *) BIN=$PWD/.venv/bin ;;
-esac
+
+use_venv() {
+  VENV=$1
+  case $OSTYPE in
+    msys* | cygwin*) BIN=$VENV/Scripts ;;
+    *) BIN=$VENV/bin ;;
+  esac
+}
+use_venv "$PWD/.venv"
 
 step() { printf '\n== %s\n' "$*"; }
 warn() { printf '%s\n' "$*" >&2; }
@@ -29,7 +34,7 @@ make_venv() {
   local python
   for python in ${PYTHON:+"$PYTHON"} python3 python python3.{14,13,12,11,10}; do
     if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
-      "$python" -m venv .venv || die "$python could not make the virtual environment .venv."
+      "$python" -m venv "$VENV" || die "$python could not make the virtual environment $VENV."
       return
     fi
   done
@@ -51,6 +56,12 @@ install_python_tools() {
 pip_install_tools() {
   # torch comes first and alone: a package that depends on it would fetch the newest build.
   pip_install "$TORCH" && pip_install "$TORCH" --editable '.[dev]'
+}
+
+install_libraries() {
+  local requirements=tests/contracts/requirements.txt
+  make_venv
+  unless_current "$VENV/libraries.stamp" $requirements pip_install --requirement $requirements
 }
 
 install_node_tools() {

@@ -11,12 +11,14 @@ function follow(event) {
   }
 }
 
-document.addEventListener("click", (event) => {
-  // A drag that selects text ends in a click too.
-  if (document.getSelection().isCollapsed) {
-    follow(event);
+// A click on a link must not take the focus. VS Code polls a webview's focus, and can hear of it
+// after the jump, when it would make this page the active editor again.
+document.addEventListener("mousedown", (event) => {
+  if (event.target.closest("[data-target]")) {
+    event.preventDefault();
   }
 });
+document.addEventListener("click", follow);
 document.addEventListener("keydown", (event) => {
   if (event.key === "Enter" || event.key === " ") {
     follow(event);

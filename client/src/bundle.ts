@@ -4,7 +4,8 @@ import * as path from "node:path";
 export interface Bundle {
   root: string;
   serverScript: string;
-  /** Holds `gradguard` and nothing else, so that it can go on the user's PYTHONPATH. */
+  tracerScript: string;
+  /** Holds `gradguard` and nothing else, since the user's Python imports from it. */
   package: string;
   libraries: string;
   debugAdapter: string;
@@ -15,6 +16,7 @@ export function bundleOf(extensionPath: string): Bundle {
   return {
     root,
     serverScript: path.join(root, "start_server.py"),
+    tracerScript: path.join(root, "start_tracer.py"),
     package: path.join(root, "package"),
     libraries: path.join(root, "libraries"),
     debugAdapter: path.join(root, "debugger", "debugpy", "adapter"),

@@ -1,5 +1,13 @@
 /** A problem that the user can mend. Its message says how, and is shown as it stands. */
-export class UserError extends Error {}
+export class UserError extends Error {
+  /** `setting` is the one that would mend it. */
+  constructor(
+    message: string,
+    readonly setting?: string,
+  ) {
+    super(message);
+  }
+}
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);

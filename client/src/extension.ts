@@ -1,14 +1,21 @@
 import * as vscode from "vscode";
+import type { Location } from "vscode-languageclient";
 import { bundleOf } from "./bundle";
-import { debugFile, registerDebugType } from "./debug/debugType";
+import { registerDebugType } from "./debug/debugType";
 import { Runs } from "./debug/runs";
+import { confirmWithRun, debugFile, pickArgs, type RunRequest, runWithMap } from "./debug/starting";
+import { showPlace } from "./editors";
 import { reportingErrors } from "./notifications";
 import { Interpreters } from "./python/interpreters";
 import { checkWorkspace } from "./server/checkWorkspace";
-import { CLEAR_RUN_FINDINGS, type TimelineQuery } from "./server/protocol";
+import { fixAll } from "./server/fixAll";
+import type { MapQuery, TimelineQuery } from "./server/protocol";
+import { RunFindings } from "./server/runFindings";
 import { Server } from "./server/server";
 import { createStatusBar } from "./server/statusBar";
+import { MapView } from "./views/mapView";
 import { Views } from "./views/views";
+import { offerWalkthroughOnce, openExample, openWalkthrough } from "./walkthrough";
 
 let activeServer: Server | undefined;
 
@@ -17,36 +24,43 @@ export function activate(context: vscode.ExtensionContext): void {
   const bundle = bundleOf(context.extensionPath);
   const interpreters = new Interpreters(bundle, log);
   const server = new Server(bundle, interpreters, log);
-  const views = new Views(server, vscode.Uri.joinPath(context.extensionUri, "client", "media"));
-  const runs = new Runs(server, log);
+  const media = vscode.Uri.joinPath(context.extensionUri, "client", "media");
+  const views = new Views(server, media);
+  const map = new MapView(server, media);
+  const runFindings = new RunFindings(server, log);
+  const runs = new Runs(runFindings, map, log);
 
   const commands: Record<string, (argument: never) => unknown> = {
     checkWorkspace: () => checkWorkspace(server, log),
-    fixAll: () =>
-      vscode.commands.executeCommand("editor.action.codeAction", {
-        kind: "source.fixAll.gradguard",
-        apply: "first",
-      }),
+    fixAll: () => fixAll(server),
     explainError: () => views.explainError(),
     showRule: (rule?: string) => views.showRule(rule),
     showTimeline: (query?: TimelineQuery) => views.showTimeline(query),
+    showMap: (query?: MapQuery) => map.show(query),
+    showPlace: (location: Location) => showPlace(location),
     debugFile: (script?: vscode.Uri) => debugFile(script),
-    confirmWithRun: ({ program }: { program: string }) => debugFile(vscode.Uri.file(program)),
+    confirmWithRun: (request: RunRequest) => confirmWithRun(request),
+    runWithMap: (request?: RunRequest) => runWithMap(request),
+    pickArgs,
     rerunToWrite: () => runs.rerunToWrite(),
-    clearRunFindings: () => server.request(CLEAR_RUN_FINDINGS, {}),
+    clearRunFindings: () => runFindings.clear(),
     showRunReport: () => runs.showReport(),
     showLog: () => log.show(true),
     restart: () => server.restart(),
+    openWalkthrough: () => openWalkthrough(context),
+    openExample: (name?: string) => openExample(context, name),
   };
 
   context.subscriptions.push(
     log,
     interpreters,
     views,
+    map,
     runs,
+    runFindings,
     createStatusBar(server),
     // VS Code clears out old log folders, so a record that a crash leaves there goes too.
-    registerDebugType(bundle, interpreters, context.logUri.fsPath),
+    registerDebugType(bundle, interpreters, server, context.logUri.fsPath),
     interpreters.onDidChange(() => server.start()),
     vscode.workspace.onDidChangeConfiguration(async (event) => {
       if (event.affectsConfiguration("gradguard")) {
@@ -61,6 +75,7 @@ export function activate(context: vscode.ExtensionContext): void {
   );
   activeServer = server;
   void server.start();
+  void offerWalkthroughOnce(context);
 }
 
 export async function deactivate(): Promise<void> {

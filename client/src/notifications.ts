@@ -1,5 +1,5 @@
 import * as vscode from "vscode";
-import { messageOf, withoutLinks } from "./errors";
+import { messageOf, UserError, withoutLinks } from "./errors";
 
 /** Button titles, and what each does. */
 export type Actions = Record<string, () => unknown>;
@@ -24,9 +24,19 @@ export async function reportingErrors<T>(work: () => T): Promise<Awaited<T> | un
   try {
     return await work();
   } catch (error) {
-    notify("error", messageOf(error), { "Show log": command("gradguard.showLog") });
+    notify("error", messageOf(error), {
+      ...remedy(error),
+      "Show log": command("gradguard.showLog"),
+    });
     return undefined;
   }
+}
+
+export function remedy(error: unknown): Actions {
+  const setting = error instanceof UserError && error.setting;
+  // In a remote window, the user's own tab does not list a machine's settings.
+  const open = `workbench.action.${vscode.env.remoteName ? "openRemoteSettings" : "openSettings"}`;
+  return setting ? { "Open setting": command(open, { query: setting }) } : {};
 }
 
 export function command(name: string, ...args: unknown[]): () => Thenable<unknown> {

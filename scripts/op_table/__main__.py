@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import torch
-from gradguard.library.op_table import DATA_PATH
+from gradguard.library.tensor.op_table import DATA_PATH
 
 from . import encoding, rows
 from .catalogue.entries import LAYERS, OPS

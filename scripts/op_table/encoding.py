@@ -1,4 +1,4 @@
-"""Writes rows as the lines that gradguard.library.op_table searches."""
+"""Writes rows as the lines that gradguard.library.tensor.op_table searches."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 import torch
-from gradguard.library.op_table import Layer, Op
+from gradguard.library.tensor.op_table import Layer, Op
 
 
 def header() -> str:

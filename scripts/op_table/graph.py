@@ -43,6 +43,16 @@ def slots_behind(tensors: Iterable[torch.Tensor]) -> list[Slot]:
     return [slot for slot in slots if slot.tensor() is not None]
 
 
+def slots_holding(tensor: torch.Tensor, slots: list[Slot]) -> list[Slot]:
+    """Those that a write makes stale. Shared memory is not enough: the counter may be another."""
+    candidates = [slot for slot in slots if shares_memory(slot.tensor(), tensor)]
+    if not candidates:
+        return []
+    with torch.autograd.grad_mode._unsafe_preserve_version_counter(tensor):
+        torch.autograd.graph.increment_version(tensor)
+        return [slot for slot in candidates if slot.is_stale()]
+
+
 def leaves_behind(nodes: Iterable[Any]) -> set[int]:
     """The ids of the tensors whose gradients come through these nodes."""
     return {id(node.variable) for node in _walk(nodes) if hasattr(node, "variable")}

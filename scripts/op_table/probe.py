@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from .graph import Slot, leaves_behind, shares_memory, slots_behind
+from .graph import Slot, leaves_behind, shares_memory, slots_behind, slots_holding
 from .layouts import Layout, contiguous, laid_out
 from .samples import Call, Spec
 from .signatures import name_at
@@ -192,7 +192,7 @@ class _Forward:
             if len(others[name]) > 1:
                 others |= {f"{name}:{n}": [tensor] for n, tensor in enumerate(others.pop(name))}
         for name, tensors in {**others, **self._results, **written}.items():
-            held = [_slots_holding(tensor, unexplained) for tensor in tensors]
+            held = [slots_holding(tensor, unexplained) for tensor in tensors]
             if not any(held):
                 continue
             unexplained = [slot for slot in unexplained if not any(slot in h for h in held)]
@@ -253,16 +253,6 @@ def _refuses_writes(tensor: torch.Tensor) -> bool:
     autograd: Any = torch._C._autograd
     several = autograd.CreationMeta.MULTI_OUTPUT_NODE
     return tensor._is_view() and autograd._get_creation_meta(tensor) == several
-
-
-def _slots_holding(tensor: torch.Tensor, slots: list[Slot]) -> list[Slot]:
-    """Those that a write makes stale. Shared memory is not enough: the counter may be another."""
-    candidates = [slot for slot in slots if shares_memory(slot.tensor(), tensor)]
-    if not candidates:
-        return []
-    with torch.autograd.grad_mode._unsafe_preserve_version_counter(tensor):
-        torch.autograd.graph.increment_version(tensor)
-        return [slot for slot in candidates if slot.is_stale()]
 
 
 def _sees_new_data(tensor: torch.Tensor, slots: list[Slot]) -> bool:

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from gradguard.library.op_table import Layer, Op
+from gradguard.library.tensor.op_table import Layer, Op
 
 from . import signatures
+from .cuda import with_cuda_saves
 from .probe import Subject
 from .samples import Call, Entry, LayerEntry
 from .summary import probe_row
@@ -19,19 +20,22 @@ from .summary import probe_row
 
 def op_row(entry: Entry) -> Op:
     with _portable_kernels():
-        return probe_row(op_subjects(entry))
+        return with_cuda_saves(entry.name, entry.variant, probe_row(op_subjects(entry)))
 
 
 def layer_row(entry: LayerEntry) -> Layer:
     with _portable_kernels():
         module = _construct(entry, entry.constructors[0])
         constructor = _constructor_arguments(getattr(torch.nn, entry.name))
+        forward, in_eval = _forward(entry, training=True), _forward(entry, training=False)
+        if not isinstance(module, torch.nn.RNNBase):  # cuDNN has no backward in eval mode
+            in_eval = with_cuda_saves(entry.name, entry.variant, in_eval)
         return Layer(
             constructor=constructor,
             parameters=tuple(name for name, _ in module.named_parameters()),
             buffers=tuple(name for name, _ in module.named_buffers()),
-            forward=_forward(entry, training=True),
-            forward_in_eval=_forward(entry, training=False),
+            forward=with_cuda_saves(entry.name, entry.variant, forward),
+            forward_in_eval=in_eval,
             forward_in_place=(
                 _forward(entry, training=True, inplace=True) if "inplace" in constructor else None
             ),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gradguard.library.op_table import Op, Result, Saved
+from gradguard.library.tensor.op_table import Op, Result, Saved
 
 from .layouts import STRIDED, STRIDED_MATRICES, Layout
 from .probe import Observation, Subject, Trial, observe

@@ -1,4 +1,4 @@
-"""The one currency between all parts: places in the user's code, and what is wrong there.
+"""What all parts pass to each other: places in the user's code, and what is wrong there.
 
 These are named tuples because they hash, pickle, and cost almost nothing to import.
 """
@@ -30,14 +30,14 @@ class Related(NamedTuple):
     span: Span
 
 
-class Moment(NamedTuple):
+class TimelineEntry(NamedTuple):
     """One entry of a finding's timeline."""
 
     kind: str  # "forward", "save", "write", "step", "backward", "clear", "clip", ...
     text: str
     span: Span
     iteration: int | None = None
-    version: int | None = None  # the tensor's, after this moment
+    version: int | None = None  # the tensor's, after this entry
 
 
 class FixPlan(NamedTuple):
@@ -58,7 +58,7 @@ class Finding(NamedTuple):
     related: tuple[Related, ...] = ()
     fixes: tuple[FixPlan, ...] = ()  # best first
     label: str = ""  # a few words under the primary span: "overwritten here"
-    story: tuple[Moment, ...] = ()  # in the order in which it happens
+    story: tuple[TimelineEntry, ...] = ()  # in the order in which it happens
     why: str = ""  # why this harms the gradient, for a beginner
 
 
@@ -69,3 +69,4 @@ class Skipped(NamedTuple):
     reason: str
     partial: bool = False
     crashed: bool = False  # an error of ours, not a fault of the file
+    traceback: str = ""  # of that error

@@ -9,29 +9,42 @@ from typing import NamedTuple
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils._pytree import tree_flatten
 
 from tests.analysis.checker import write
 
 
 class Outcome(NamedTuple):
-    error: RuntimeError | None
+    error: Exception | None
     weights: list  # all that an optimizer has stepped, at the end
+    graphs: int = 0  # the nodes that the program's variable `pile` keeps alive
 
 
 def run(files, folder):
-    """Runs a snippet, or the main.py of a dictionary of files. Only a RuntimeError is caught."""
+    """Runs a snippet, or the main.py of a dictionary of files. Only torch's errors are caught."""
     write(files, folder)
-    trained, error = {}, None
+    trained, error, names = {}, None, {}
 
     def remember(optimizer, *_):
         trained.update({id(p): p for group in optimizer.param_groups for p in group["params"]})
 
     with _isolated(folder), register_optimizer_step_post_hook(remember):
         try:
-            runpy.run_path(str(folder / "main.py"), run_name="__main__")
-        except RuntimeError as raised:
+            names = runpy.run_path(str(folder / "main.py"), run_name="__main__")
+        except (RuntimeError, ValueError) as raised:
             error = raised
-    return Outcome(error, [value for p in trained.values() for value in p.flatten().tolist()])
+    weights = [value for p in trained.values() for value in p.flatten().tolist()]
+    return Outcome(error, weights, _count_nodes(names.get("pile")))
+
+
+def _count_nodes(pile):
+    pending = [getattr(each, "grad_fn", None) for each in tree_flatten(pile)[0]]
+    seen = set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+    return len(seen)
 
 
 @contextlib.contextmanager

@@ -91,3 +91,59 @@ def test_the_checked_code_never_runs(tmp_path):
 def test_anomaly_mode(code, is_left_on, tmp_path):
     findings, _ = check(f"import torch\n{code}\n", tmp_path)
     assert [finding.rule for finding in findings] == ["anomaly-mode-left-on"] * is_left_on
+
+
+def test_a_warning_names_the_option_that_is_only_guessed(tmp_path):
+    text = """if True:
+        import torch
+        class Trainer:
+            def __init__(self, cfg, repeats=1):
+                self.cfg, self.repeats = cfg, repeats
+            def fit(self):
+                h = torch.ones(4, requires_grad=True).exp()
+                if self.cfg.rescale and self.repeats < 3:
+                    h *= 2
+                h.sum().backward()
+    """
+    (finding,) = check(text, tmp_path).findings
+    assert finding.message.endswith("that `cfg.rescale` is an option that may have any value)")
+
+
+def test_no_error_needs_a_remainder_of_a_period_of_one(tmp_path):
+    text = """if True:
+        import argparse, torch
+        period = argparse.ArgumentParser().parse_args().period
+        h = torch.ones(4, requires_grad=True).exp()
+        if 1 % period:
+            h *= 2
+        if period == {}:
+            h.sum().backward()
+    """
+    severities = [
+        finding.severity for n in (1, 5) for finding in check(text.format(n), tmp_path).findings
+    ]
+    assert severities == ["warning", "error"]
+
+
+def test_a_backward_that_raises_does_not_hide_a_parameter_lost_elsewhere(tmp_path):
+    source = """
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(4, 1)
+        self.body = [nn.Linear(4, 4)]
+
+net = Net()
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+penalty = net.head.weight.norm()
+for _ in range(5):
+    optimizer.zero_grad()
+    loss = net.head(net.body[0](torch.randn(2, 4))).mean() + penalty
+    loss.backward(retain_graph=True)
+    optimizer.step()
+"""
+    findings = check(source, tmp_path).findings
+    assert sorted(each.rule for each in findings) == ["stale-graph", "untrained-parameter"]

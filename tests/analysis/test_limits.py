@@ -1,6 +1,8 @@
 """Any file ends. Time is counted in the interpreter's steps, so no test here reads a clock."""
 
 import ast
+import re
+from pathlib import Path
 
 import pytest
 from gradguard import limits
@@ -9,10 +11,24 @@ from gradguard.interpreter import statements
 from gradguard.source.workspace import Workspace
 
 from tests.analysis.checker import check, write
+from tests.analysis.twins import programs
 
 START = "import sys, torch\nw = torch.ones(4, requires_grad=True)\n"
 HAZARD = "out = w.exp()\nout += 1\nout.sum().backward()\n"
 UNCALLED = "def {}():\n    out = w.exp()\n    out += 1\n    out.sum().backward()\n"
+FIXTURES = Path(__file__).parent / "fixtures"
+PAGES = (
+    "control_flow",
+    "conditions",
+    "near_misses",
+    "silent_rules",
+    "training_loops",
+    "unfollowed_code",
+)
+CURES = (
+    "last-layer|rollout-buffer|counted-while|replaced-afterwards|gradient-surgery|even-and-odd"
+    "|one-period|whatever-its-name|idle-once|exit-stack|only-its-choices|cleared-unused"
+)
 RUNAWAYS = {
     "recursion": "def f(t):\n    return f(t * 2)\nf(w)\n",
     "mutual": "def f(t):\n    return g(t) + g(t)\ndef g(t):\n    return f(t)\nf(w)\n",
@@ -27,6 +43,9 @@ RUNAWAYS = {
     "huge-range": "for i in range(10**18):\n    t = w * i\n",
     "list-that-doubles": "a = [w]\n" + "a = a + a\n" * 60,
     "tuple-that-doubles": "a = w\n" + "a = (a, a)\n" * 60 + "d = {a: 1}\n",
+    "comparison-that-doubles": "a = [w]\n" + "a = [a, a]\n" * 60 + "print(a[0] == a)\n",
+    "huge-rounding": "n = round(5, -10**9)\n",
+    "remainder-of-none": "for i, _ in enumerate(sys.argv):\n    print(i % None == 0, 1 % None)\n",
     "long-graph": "t = w\n" + "t = t * t\n" * 2000 + "t.sum().backward()\n",
     "long-sum": "t = " + " + ".join(["w"] * 900) + "\n",
 }
@@ -65,9 +84,20 @@ def test_10_nested_loops(source, tmp_path):
     assert lines_found(START + loops + body, tmp_path) == ["out += 1"]
 
 
-def test_a_call_tree_that_doubles_costs_its_root_and_says_so(tmp_path):
+def test_a_call_tree_that_doubles_in_set_up_is_cut_off(tmp_path):
     calls = "".join(f"def f{i}(t):\n    return f{i + 1}(t) + f{i + 1}(t)\n" for i in range(40))
-    code = f"{START}{calls}def f40(t):\n    return t\nf0(w)\n{UNCALLED.format('train')}"
+    code = (
+        f"{START}{calls}def f40(t):\n    return w.data.add_(1)\nf0(w)\n{UNCALLED.format('train')}"
+    )
+    findings, skipped = check(code, tmp_path)
+    assert [finding.rule for finding in findings] == ["inplace-on-saved"]
+    assert not skipped
+
+
+def test_a_call_tree_that_doubles_in_training_costs_its_root_and_says_so(tmp_path):
+    calls = "".join(f"def f{i}(t):\n    return f{i + 1}(t) + f{i + 1}(t)\n" for i in range(40))
+    calls += "def f40(t):\n    return w.data.add_(1)\n"
+    code = f"{START}{calls}w.sum().backward()\nf0(w)\n{UNCALLED.format('train')}"
     findings, skipped = check(code, tmp_path)
     assert [finding.rule for finding in findings] == ["inplace-on-saved"]
     assert [(skip.partial, skip.crashed) for skip in skipped] == [(True, False)]
@@ -103,11 +133,29 @@ for epoch in sys.argv:
     assert was_cut_short == {True, False}
 
 
+# Each has its cure in code that some limit leaves out.
+CURED = [
+    each.values[0].variant("good")[0]
+    for each in programs(*(FIXTURES / f"{name}.md" for name in PAGES))
+    if re.search(CURES, each.id)
+]
+# A loop makes two passes or more, counters fit into an integer, and the stack is no budget.
+LOWEST = {"REPEATED_PASSES": 2, "INTEGER_SIZE": 100, "PYTHON_STACK": limits.PYTHON_STACK}
+
+
+@pytest.mark.parametrize("name", [name for name in vars(limits) if name.isupper()])
+def test_no_limit_adds_a_finding(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "STEPS_BETWEEN_POLLS", 1)
+    monkeypatch.setattr(limits, "STEPS_PER_LINE", 0)
+    monkeypatch.setattr(limits, name, LOWEST.get(name, 1))
+    for number, files in enumerate(CURED):
+        assert lines_found({"main.py": files["main.py"]}, tmp_path / str(number)) == [], files
+
+
 def test_a_crash_costs_its_root_alone(tmp_path, monkeypatch):
     def crash(m, node):
         raise ZeroDivisionError("ours")
 
-    monkeypatch.delenv("GRADGUARD_DEBUG", raising=False)
     monkeypatch.setitem(statements.STATEMENTS, ast.Assert, crash)
     broken = UNCALLED.format("broken").replace(":\n", ":\n    assert w\n", 1)
     code = START + UNCALLED.format("first") + broken + UNCALLED.format("last")

@@ -52,16 +52,19 @@ def test_the_program_is_healthy(tmp_path):
 @pytest.mark.parametrize(
     ("code", "names"),
     [
-        ("code.relu()", ("its output",)),
+        ("code.relu()", ("output",)),
         ("active + 1", ()),
-        ("encoder(x)", ("its input",)),
+        ("encoder(x)", ("x",)),
         ("frozen(shifted)", ("frozen.weight",)),
-        ("head(mixed)", ("head.weight", "its input")),
+        ("head(mixed)", ("head.weight", "mixed")),
     ],
 )
 def test_what_an_operation_saves_and_until_when(note_on, code, names):
     note = note_on("saves", code)
-    assert (tuple(sorted(note.names)), note.until.line) == (names, 15)
+    assert (tuple(sorted(each.name or each.role for each in note.saved)), note.until.line) == (
+        names,
+        15,
+    )
 
 
 @pytest.mark.parametrize(

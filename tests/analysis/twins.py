@@ -9,6 +9,8 @@ A `##` heading starts a program. A comment at the end of a line says where the l
 
 The hazard must get a finding on a blamed line and none elsewhere; the twin must get none.
 After the rule, `warning` or `error` pins the severity, and `silent` says that torch does not raise.
+For `graph-accumulation`, the variable `pile` ends up holding the graphs.
+`refused` says that an optimizer raises for what it is given.
 A program with no such comment is a correct one.
 
 A block is main.py and starts with `PRELUDE`, unless the word after `python` says otherwise:
@@ -17,6 +19,7 @@ A block is main.py and starts with `PRELUDE`, unless the word after `python` say
     bare               main.py as it stands, with no imports
     before, after      code around main.py that torch runs and the checker never sees
 
+A `yaml` block names its file in the same way.
 A block above the first heading is added to the prelude of that page's programs.
 A paragraph "Known gap: ..." makes the checker's test a strict xfail.
 """
@@ -27,7 +30,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.analysis.checker import check
+from tests.analysis.checker import check, write
 
 IMPORTS = "import torch\nimport torch.nn as nn\nimport torch.nn.functional as F\n"
 PRELUDE = f"""{IMPORTS}
@@ -50,10 +53,13 @@ _ERRORS = {
     "step-before-backward": _MODIFIED,
     "stale-graph": f"{_MODIFIED}|{_FREED}",
     "backward-twice": _FREED,
+    "refused": "empty parameter list|non-leaf Tensor",
     "inplace-on-leaf": "leaf Variable that requires grad",
     "inplace-on-view": "is a view and|view was created in no_grad|single memory location",
+    "severed-graph": "not require grad|not have been used in the graph|[Ii]nference tensor"
+    "|Expected to have finished reduction",
 }
-_BLOCK = re.compile(r"^```python ?(.*)\n((?s:.*?))^```", re.MULTILINE)
+_BLOCK = re.compile(r"^```(?:python|yaml) ?(.*)\n((?s:.*?))^```", re.MULTILINE)
 _MARK = re.compile(r"  # (bad|good|blame)(?:: (.+))?$")
 
 
@@ -102,6 +108,7 @@ def assert_checker_agrees(program, folder):
         files, blamed = program.variant(side)
         if side == "bad" and not blamed:
             break
+        write({name: text for name, text in files.items() if name.endswith(".yaml")}, folder / side)
         visible = {name: text for name, text in files.items() if name.endswith(".py")}
         findings, skipped = check(visible, folder / side)
         assert not skipped
@@ -124,6 +131,9 @@ def assert_torch_agrees(program, folder):
         errors = [] if "silent" in words else [_ERRORS[word] for word in words if word in _ERRORS]
         if errors:
             assert re.search("|".join(errors), str(bad.error)), f"torch said: {bad.error}"
+        elif "graph-accumulation" in words:
+            assert bad.error is None
+            assert bad.graphs >= good.graphs + 10
         else:
             assert bad.error is None
             assert bad.weights != good.weights, "the hazard trains the same weights as its twin"

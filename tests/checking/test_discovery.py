@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 from gradguard.checking.discovery import discover
-from gradguard.checking.settings import Configuration
 from gradguard.findings import Skipped
+from gradguard.settings import Configuration
 
 from tests.source.helpers import write
 

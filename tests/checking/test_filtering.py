@@ -1,7 +1,7 @@
 import pytest
 from gradguard.checking.filtering import reportable
-from gradguard.checking.settings import Configuration
 from gradguard.findings import Finding
+from gradguard.settings import Configuration
 from gradguard.source.workspace import Workspace
 
 from tests.source.helpers import calls, load, notebook, write

@@ -1,12 +1,12 @@
 import re
 
 import pytest
-from gradguard.checking.settings import Configuration, SettingsError
 from gradguard.rules import RULES
+from gradguard.settings import Configuration, SettingsError
 
 from tests.source.helpers import write
 
-DEFAULTS = set(RULES) - {"anomaly-mode-left-on"}
+DEFAULTS = {name for name, rule in RULES.items() if rule.on_by_default}
 
 
 @pytest.fixture

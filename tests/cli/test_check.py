@@ -21,15 +21,10 @@ activate(torch.ones(3, requires_grad=True)).sum().backward()
 """
 
 
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("FORCE_COLOR", raising=False)
-
-
 def test_exit_status_says_whether_there_are_findings():
     write(".", {"good.py": CLEAN, "sub/bad.py": BUGGY})
-    assert check("good.py", format="text") == (0, "Checked 1 file: no findings.\n", "")
+    summary = "Checked 1 file: no findings.\n1 backward: 1 followed.\n"
+    assert check("good.py", format="text") == (0, summary, "")
     result = check()
     assert (result.status, result.places, result.err) == (1, [("sub/bad.py", 4, 1)], "")
 
@@ -62,7 +57,11 @@ def test_an_empty_folder_gets_a_word():
 def test_a_crash_costs_one_file(monkeypatch):
     analyse = checking.analyse
     monkeypatch.setattr(
-        checking, "analyse", lambda path, ws: 1 / 0 if path.endswith("a.py") else analyse(path, ws)
+        checking,
+        "analyse",
+        lambda path, *rest, **more: (
+            1 / 0 if path.endswith("a.py") else analyse(path, *rest, **more)
+        ),
     )
     write(".", {"a.py": CLEAN, "b.py": BUGGY})
     result = check()

@@ -1,4 +1,7 @@
+import json
 import os
+import subprocess
+import sys
 
 import pytest
 from gradguard.cli.formats import concise, github, sarif
@@ -9,9 +12,7 @@ from tests.source.helpers import write
 
 
 @pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("FORCE_COLOR", raising=False)
+def buggy_file(in_tmp_path):
     write(".", {"a.py": BUGGY})
 
 
@@ -23,7 +24,7 @@ def finding(name, message, cell=None):
 def test_text_shows_the_three_places():
     out = check(format="text").out
     assert all(line in out for line in BUGGY.splitlines()[2:])
-    assert out.endswith("\nChecked 1 file: 1 error.\n")
+    assert out.endswith("\nChecked 1 file: 1 error.\n1 backward: 1 followed.\n")
     assert "\x1b" not in out
 
 
@@ -63,6 +64,32 @@ def test_sarif(tmp_path):
     }
     related = [place["physicalLocation"]["region"] for place in result["relatedLocations"]]
     assert sorted(region["startLine"] for region in related) == [3, 5]
+
+
+@pytest.mark.parametrize("source", [BUGGY, BUGGY.splitlines(keepends=True)], ids=["text", "lines"])
+def test_sarif_counts_a_notebooks_lines_in_its_json(tmp_path, source):
+    cells = [{"cell_type": "markdown"}, {"cell_type": "code", "source": source}]
+    text = json.dumps({"cells": cells}, indent=1)
+    (tmp_path / "a.py").unlink()
+    (tmp_path / "a.ipynb").write_text(text)
+    [result] = check(format="sarif").json["runs"][0]["results"]
+    [place] = result["locations"]
+    assert "+= 1" in text.splitlines()[place["physicalLocation"]["region"]["startLine"] - 1]
+    assert place["properties"] == {"cell": 2, "line": 4}
+
+
+@pytest.mark.parametrize(
+    ("head", "encoding"), [("", "utf-8"), ("", "utf-8-sig"), ("# coding: gbk\n", "gbk")]
+)
+def test_a_diff_applies_whatever_the_code_page(tmp_path, head, encoding):
+    text = head + BUGGY.replace("+= 1", "+= 1  # 激活").replace("\n", "\r\n")
+    (tmp_path / "a.py").write_bytes(text.encode(encoding))
+    command = [sys.executable, "-m", "gradguard", "check", "--diff"]
+    patch = subprocess.run(
+        command, env={**os.environ, "PYTHONIOENCODING": "cp1252"}, capture_output=True
+    )
+    subprocess.run(["git", "apply", "-p0"], input=patch.stdout, check=True, capture_output=True)
+    assert (tmp_path / "a.py").read_bytes() == text.replace("+= 1", "= y + 1").encode(encoding)
 
 
 def test_sarif_escapes_paths_and_messages():

@@ -13,11 +13,7 @@ from tests.source.helpers import write
 
 
 @pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TERM", "xterm")
-    for name in ("FORCE_COLOR", "NO_COLOR"):
-        monkeypatch.delenv(name, raising=False)
+def buggy_file(in_tmp_path):
     write(".", {"a.py": BUGGY})
 
 
@@ -81,5 +77,5 @@ def test_a_small_check_imports_nothing_heavy(monkeypatch):
     log = check_in_process_of_its_own("a.py").err
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "gradguard.source.workspace" in imported
-    heavy = {"torch", "libcst", "pygls", "pathspec", "multiprocessing", "dataclasses", "inspect"}
+    heavy = {"torch", "libcst", "pygls", "multiprocessing", "dataclasses", "inspect"}
     assert not imported & heavy

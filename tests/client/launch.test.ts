@@ -4,17 +4,19 @@ import { describe, it } from "node:test";
 import {
   checked,
   environmentOf,
+  type ChildLaunch,
+  forChild,
   forDebugpy,
   type Launch,
-  stoppingAt,
   type Surroundings,
 } from "../../client/src/debug/launch";
 
 const LINUX: Surroundings = {
   paths: path.posix,
-  env: { PYTHONPATH: "/inherited" },
+  inherited: { PYTHONPATH: "/inherited" },
+  fromFile: {},
   python: "/env/bin/python",
-  package: "/extension/package",
+  bundle: { package: "/extension/package", tracerScript: "/extension/start_tracer.py" },
   record: "/logs/run.jsonl",
 };
 
@@ -26,31 +28,57 @@ const launch = (attributes: object): Launch => ({
 });
 const resolved = (attributes: object, folder: string | undefined, around = LINUX) =>
   forDebugpy(checked(launch(attributes), folder, around.paths), around);
+const target = ({ env }: Launch) =>
+  (JSON.parse(env?.GRADGUARD_ARGUMENTS ?? "") as string[]).slice(2);
 
 describe("a launch configuration", () => {
   it("runs a script under the tracer, with its arguments", () => {
     const result = resolved({ program: "train.py", cwd: "src", args: ["-m", "a b"] }, "/gan");
-    assert.equal(result.module, "gradguard.tracer");
-    assert.equal("program" in result, false);
-    assert.deepEqual(result.args, ["/gan/src/train.py", "-m", "a b"]);
+    assert.equal(result.program, "/extension/start_tracer.py");
+    assert.deepEqual([target(result), result.args], [["/gan/src/train.py"], ["-m", "a b"]]);
     assert.equal(result.cwd, "/gan/src");
     assert.equal(result.env?.GRADGUARD_RECORD, "/logs/run.jsonl");
   });
 
+  it("checks for NaN if asked to", () => {
+    const result = resolved({ program: "train.py", checkNan: true }, "/gan");
+    assert.deepEqual(target(result), ["--check-nan", "/gan/train.py"]);
+    assert.throws(() => resolved({ program: "train.py", checkNan: "no" }, "/gan"), /true or false/);
+  });
+
+  it("builds the gradient map if asked to", () => {
+    const result = resolved({ program: "train.py", map: true }, "/gan");
+    assert.deepEqual(target(result), ["--map", "/gan/train.py"]);
+    assert.throws(() => resolved({ program: "train.py", map: 1 }, "/gan"), /true or false/);
+  });
+
   it("runs a module", () => {
-    const result = resolved({ module: "gan.train", args: ["1"] }, "/gan");
-    assert.deepEqual(result.args, ["-m", "gan.train", "1"]);
+    const result = resolved({ module: "gan.train" }, "/gan");
+    assert.deepEqual([target(result), "module" in result], [["-m", "gan.train"], false]);
+  });
+
+  it("leaves a string of arguments to the shell", () => {
+    assert.equal(resolved({ module: "m", args: "'a b' $c" }, "/gan").args, "'a b' $c");
+    assert.deepEqual(resolved({ module: "m", args: "" }, "/gan").args, []);
+  });
+
+  it("keeps the meaning of each attribute of release 0.1.0", () => {
+    const same = { args: ["1"], cwd: "/gan", justMyCode: false, console: "internalConsole" };
+    const result = resolved({ ...same, program: "t.py", env: { A: "1", B: null } }, "/gan");
+    assert.deepEqual({ ...result, ...same }, result);
+    assert.deepEqual([result.env?.A, result.env?.B], ["1", null]);
   });
 
   it("runs a lone file in its own folder", () => {
     assert.equal(resolved({ program: "/downloads/train.py" }, undefined).cwd, "/downloads");
   });
 
-  it("keeps the user's PYTHONPATH, whether set, inherited or removed", () => {
-    const pythonPath = (env: object) => resolved({ module: "m", env }, "/gan").env?.PYTHONPATH;
-    assert.equal(pythonPath({ PYTHONPATH: "/own" }), "/extension/package:/own");
-    assert.equal(pythonPath({}), "/extension/package:/inherited");
-    assert.equal(pythonPath({ PYTHONPATH: null }), "/extension/package");
+  it("leaves PYTHONPATH to the terminal, unless it or its envFile adds to it", () => {
+    const pythonPath = (env: object, fromFile = {}) =>
+      resolved({ module: "m", env }, "/gan", { ...LINUX, fromFile }).env?.PYTHONPATH;
+    assert.equal(pythonPath({}), undefined);
+    assert.equal(pythonPath({ PYTHONPATH: "/own" }, { PYTHONPATH: "src" }), "src:/own:/inherited");
+    assert.equal(pythonPath({ PYTHONPATH: null }, { PYTHONPATH: "src" }), null);
   });
 
   it("passes on what only debugpy knows, and hides the tracer's frames first", () => {
@@ -58,32 +86,35 @@ describe("a launch configuration", () => {
     const result = resolved({ module: "m", stopOnEntry: true, rules: [own] }, "/gan");
     assert.equal(result.stopOnEntry, true);
     assert.deepEqual(result.rules, [
+      { path: "/extension/start_tracer.py", include: false },
       { path: "/extension/package/gradguard/**", include: false },
       own,
     ]);
   });
 
   it("has Windows paths on Windows", () => {
-    const around = { ...LINUX, paths: path.win32, package: "c:\\ext", env: { PYTHONPATH: "d:\\" } };
-    const result = resolved({ program: "c:\\my gan/train.py" }, "c:\\my gan", around);
-    assert.deepEqual(result.args, ["c:\\my gan\\train.py"]);
-    assert.equal(result.env?.PYTHONPATH, "c:\\ext;d:\\");
-    assert.deepEqual(result.rules, [{ path: "c:\\ext\\gradguard\\**", include: false }]);
+    const bundle = { ...LINUX.bundle, package: "c:\\ext" };
+    const around = { ...LINUX, paths: path.win32, bundle, inherited: { Path: "d:\\" } };
+    const attributes = { program: "c:\\my gan/train.py", env: { PATH: "c:\\cuda" } };
+    const result = resolved(attributes, "c:\\my gan", around);
+    assert.deepEqual(target(result), ["c:\\my gan\\train.py"]);
+    assert.equal(result.env?.PATH, "c:\\cuda;d:\\");
+    assert.deepEqual(result.rules?.[1], { path: "c:\\ext\\gradguard\\**", include: false });
   });
 
-  it("is the same for a rerun, but for the debugger and the place to stop", () => {
-    const first = resolved(
-      { program: "t.py", args: ["1"], env: { A: "1" }, noDebug: true },
-      "/gan",
-    );
-    const second = resolved(stoppingAt({ hit: 3 }, first.gradguard.original), "/gan");
-    assert.deepEqual(second.args, first.args);
-    assert.deepEqual(second.env, { ...first.env, GRADGUARD_STOP_AT: '{"hit":3}' });
-    assert.equal(second.noDebug, false);
+  it("hands a rerun its write and its story, which a child's session does not get back", () => {
+    const stop = {
+      write: { file: "t.py", line: 1, site: "mul_", hit: 3 },
+      story: ["${command:x}"],
+    };
+    const result = resolved({ program: "t.py" }, "/gan", { ...LINUX, stop });
+    assert.deepEqual(JSON.parse(result.env?.GRADGUARD_STOP_AT ?? ""), stop.write);
+    assert.match(result.env?.GRADGUARD_STOP_STORY ?? "", /\n\$\{command:x\}$/);
+    assert.doesNotMatch(JSON.stringify(forChild(result as Launch as ChildLaunch)), /command:x/);
   });
 
   it("sets and removes variables", () => {
-    const env = environmentOf(launch({ env: { A: "new", B: null } }), { A: "", B: "b", C: "c" });
+    const env = environmentOf({ A: "new", B: null }, { A: "", B: "b", C: "c" });
     assert.deepEqual(env, { A: "new", B: undefined, C: "c" });
   });
 
@@ -91,7 +122,7 @@ describe("a launch configuration", () => {
     [{}, /either "program" or "module"/],
     [{ program: "a.py", module: "a" }, /either "program" or "module"/],
     [{ program: 3 }, /"program" .* must be a string/],
-    [{ module: "a", args: "--lr 1" }, /"args" .* list of strings/],
+    [{ module: "a", args: ["--lr", 1] }, /"args" .* list of strings/],
     [{ module: "a", env: null }, /"env" .* an object/],
     [{ module: "a", request: "attach" }, /must be "launch"/],
   ] as const) {

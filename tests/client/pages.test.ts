@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
+import { moved } from "../../client/src/views/moving";
 import { withoutLinks } from "../../client/src/errors";
 import type { Timeline, TimelineEvent } from "../../client/src/server/protocol";
 import { markdownPage } from "../../client/src/views/markdownPage";
@@ -17,7 +18,8 @@ function event(kind: string, iteration: number | null, version: number | null): 
 }
 
 function timeline(events: TimelineEvent[], text = "text"): Timeline {
-  return { rule: text, severity: text, message: text, why: text, confirmed: false, events };
+  const texts = { rule: text, severity: text, message: text, why: text };
+  return { id: "1", location: at("file:///a.py", 0), ...texts, confirmed: false, events };
 }
 
 const textsOf = (html: string, className: string) =>
@@ -102,4 +104,26 @@ describe("a notification", () => {
     assert.doesNotMatch(shown, /\]\(/);
     assert.equal(shown.replaceAll("\u200b", ""), "`heads[i](file:x)`");
   });
+});
+
+describe("a place on a page", () => {
+  const range = (
+    ...[line, character, endLine, endCharacter]: [number, number, number, number]
+  ) => ({
+    start: { line, character },
+    end: { line: endLine, character: endCharacter },
+  });
+
+  for (const [what, edited, text, expected] of [
+    ["lines added above", range(0, 0, 0, 0), "a\r\nb\n", range(7, 4, 7, 9)],
+    ["a line added at its start", range(5, 0, 5, 0), "a\n", range(6, 4, 6, 9)],
+    ["lines removed above", range(1, 0, 3, 0), "", range(3, 4, 3, 9)],
+    ["an indent", range(5, 0, 5, 0), "  ", range(5, 6, 5, 11)],
+    ["its own removal", range(4, 0, 6, 0), "", range(4, 0, 4, 0)],
+    ["an edit below", range(6, 0, 8, 0), "", range(5, 4, 5, 9)],
+  ] as const) {
+    it(`follows ${what}`, () => {
+      assert.deepEqual(moved(range(5, 4, 5, 9), { range: edited, text }), expected);
+    });
+  }
 });

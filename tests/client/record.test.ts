@@ -3,6 +3,7 @@ import * as fs from "node:fs";
 import * as os from "node:os";
 import * as path from "node:path";
 import { describe, it, type TestContext } from "node:test";
+import { reportBeside } from "../../client/src/debug/launch";
 import { RunRecord } from "../../client/src/debug/record";
 
 function setUp(test: TestContext) {
@@ -14,6 +15,7 @@ function setUp(test: TestContext) {
   return {
     record,
     badLines,
+    report: reportBeside(file),
     append: (data: string | Buffer) => fs.appendFileSync(file, data),
     messages: () => record.readNew().map((finding) => finding.message),
   };
@@ -23,6 +25,15 @@ const lineOf = (line: number, message: string) =>
   JSON.stringify({ rule: "stale-graph", file: "/t.py", line, message, run: { text: "" } }) + "\n";
 
 describe("a run's record", () => {
+  it("gives the gradient map each time that it has changed", (test) => {
+    const { record, report } = setUp(test);
+    assert.equal(record.readNewMap(), undefined);
+    for (const map of [{ losses: [] }, { losses: [{}] }]) {
+      fs.writeFileSync(report, JSON.stringify({ map }));
+      assert.deepEqual([record.readNewMap(), record.readNewMap()], [map, undefined]);
+    }
+  });
+
   it("gives each finding once, however many ranks report it", (test) => {
     const { append, messages } = setUp(test);
     append(lineOf(1, "first") + lineOf(1, "another rank"));
@@ -40,6 +51,14 @@ describe("a run's record", () => {
     assert.deepEqual(messages(), []);
     append(bytes.subarray(cut));
     assert.deepEqual(messages(), ["损失"]);
+  });
+
+  it("gives the summary of the run's report, once there is one", (test) => {
+    const { record, report } = setUp(test);
+    const before = record.readSummary();
+    const summary = { backwards: 2, end: "failed" };
+    fs.writeFileSync(report, JSON.stringify({ version: 1, findings: [], summary }));
+    assert.deepEqual([before, record.readSummary()], [undefined, summary]);
   });
 
   it("reports a bad line and reads on", (test) => {

@@ -9,8 +9,6 @@ export interface Assignment {
   /** Chromium's profile, in which it notes the port for Playwright. */
   browserProfile: string;
   screenshots: string;
-  /** Whether the screenshots are meant for the docs. */
-  pictures: boolean;
   /** The tests' output is appended here, and their Outcome written to `outcome` at the end. */
   output: string;
   outcome: string;

@@ -9,9 +9,6 @@ import { eventually } from "./support/waiting";
 const USER_SETTINGS = {
   "chat.disableAIFeatures": true,
   "debug.saveBeforeStart": "none",
-  "editor.hover.above": false,
-  "editor.minimap.enabled": false,
-  "editor.stickyScroll.enabled": false,
   "extensions.ignoreRecommendations": true,
   "files.autoSave": "off",
   "git.enabled": false,
@@ -23,6 +20,7 @@ const USER_SETTINGS = {
   "terminal.integrated.gpuAcceleration": "off",
   "window.autoDetectColorScheme": false,
   "workbench.colorTheme": "Dark Modern",
+  "workbench.quickOpen.closeOnFocusLost": false,
   "workbench.reduceMotion": "on",
   "workbench.secondarySideBar.defaultVisibility": "hidden",
   "workbench.startupEditor": "none",

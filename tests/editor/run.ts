@@ -11,7 +11,7 @@ import { CodeServer } from "./codeServer";
 import { eventually } from "./support/waiting";
 import { type Opening, WORKSPACES } from "./workspaces";
 
-const WINDOW_PATIENCE_MS = 15 * 60_000;
+const WINDOW_PATIENCE_MS = 20 * 60_000;
 const START_PATIENCE_MS = 180_000;
 
 const { values: options, positionals } = parseArgs({
@@ -61,7 +61,6 @@ async function testWindow(name: string, editor: CodeServer, folder: string): Pro
     python: required("python"),
     browserProfile: `${folder}.browser`,
     screenshots: path.resolve("build/screenshots"),
-    pictures: options.pictures,
     output: `${folder}.output`,
     outcome: `${folder}.outcome`,
   };
@@ -76,7 +75,7 @@ async function testWindow(name: string, editor: CodeServer, folder: string): Pro
       "--remote-debugging-port=0",
       "--disable-gpu",
       "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-      "--window-size=1200,900",
+      "--window-size=1400,900",
       `--force-device-scale-factor=${options.pictures ? 2 : 1}`,
     ],
     viewport: null,

@@ -8,7 +8,7 @@ export interface Opening {
   /** The address's query: a `folder` or a `workspace`, or `ew` for an empty window. */
   query: Record<string, string>;
   asksForTrust?: boolean;
-  /** A further extension, for this window alone. */
+  /** A folder of further extensions, for this window alone. */
   extension?: string;
   /** A folder to put first on PATH. */
   onPath?: string;
@@ -44,7 +44,7 @@ export const WORKSPACES: Record<string, (folder: string, python: string) => Open
     fs.cpSync(path.join(FIXTURES, "project"), folder, { recursive: true });
     makeTorchEnvironment(path.join(folder, "with-torch"), python);
     execFileSync(python, ["-m", "venv", "--without-pip", path.join(folder, "bare")]);
-    return { query: { ew: "true" }, extension: path.join(FIXTURES, "python-extension") };
+    return { query: { ew: "true" }, extension: path.join(FIXTURES, "python-extensions") };
   },
 };
 

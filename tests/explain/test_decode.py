@@ -11,6 +11,7 @@ OVERWRITTEN = (
     "inplace operation"
 )
 WEIGHT, VALUE, VIEW = "step-before-backward", "inplace-on-saved", "inplace-on-view"
+CUT, LOST = "severed-graph", "untrained-parameter"
 
 
 class Identity(torch.autograd.Function):
@@ -34,7 +35,11 @@ def step_between(layer, x, optimizer=torch.optim.SGD):
 def provoke(code):
     x = torch.ones(4, 5, requires_grad=True)
     names = {"torch": torch, "nn": nn, "step_between": step_between, "Identity": Identity}
-    with warnings.catch_warnings(), pytest.raises((RuntimeError, UserWarning)) as caught:
+    with (
+        warnings.catch_warnings(),
+        pytest.raises((RuntimeError, ValueError, UserWarning)) as caught,
+    ):
+        warnings.filterwarnings("ignore", "Error detected")
         warnings.filterwarnings("error", "Detected call")
         exec(code, {**names, "x": x, "h": x.clone()})
     return str(caught.value)
@@ -90,7 +95,19 @@ def words_of(explanation):
             "scheduler-before-step",
             "skips the first rate",
         ),
-        ("x.detach().sum().backward()", None, "the chain was cut"),
+        ("x.detach().sum().backward()", CUT, "the chain was cut"),
+        ("torch.autograd.grad(h.sum(), torch.ones(1, requires_grad=True))", CUT, "allow_unused"),
+        ("torch.autograd.grad(h.sum(), x.detach())", CUT, "before the forward"),
+        ("with torch.inference_mode(): c = x + 1\nx * c", CUT, "cache"),
+        ("with torch.inference_mode(): c = x + 1\nc._version", CUT, "cache"),
+        ("with torch.inference_mode(): c = x + 1\nc += 1", CUT, "cache"),
+        ("torch.optim.SGD([])", LOST, "`nn.ModuleList`"),
+        ("torch.optim.SGD([h])", LOST, "before `requires_grad`"),
+        (
+            "with torch.autograd.set_detect_anomaly(True): (x * 0).sqrt().mul(0).sum().backward()",
+            "non-finite-gradient",
+            "backward of `sqrt`",
+        ),
     ],
 )
 def test_what_torch_says_today(code, rule, words):
@@ -128,6 +145,18 @@ def test_other_releases_and_devices_even_when_wrapped(details, words):
         ),
         ("a leaf Variable that requires grad has been used in an in-place operation.", "A leaf is"),
         ("leaf variable has been moved into the graph interior", "old releases"),
+        ("element 0 of variables does not require grad and does not have a grad_fn", "was cut"),
+        ("there are no graph nodes that require computing gradients", "was cut"),
+        ("One of the differentiated Tensors appears to not have been used in the graph", "no way"),
+        (
+            "One of the differentiated Variables appears to not have been used in the graph",
+            "no way",
+        ),
+        ("differentiated input is unreachable", "no way"),
+        ("can't optimize a non-leaf Variable", "no operation made"),
+        ("Function 'PowBackward0' returned nan values in its 0th output.", "--check-nan"),
+        ("Function 'MyOpBackward' returned nan values in its 1th output.", "`my_op`"),
+        ("Expected to have finished reduction in the prior iteration before starting", "waits"),
     ],
 )
 def test_old_wordings(message, words):

@@ -3,10 +3,10 @@
 import pytest
 from gradguard import fixes
 from gradguard.checking.check import check_paths
-from gradguard.checking.settings import Configuration
 from gradguard.findings import FixPlan
 from gradguard.hazards import Event, Hazard, Save
 from gradguard.rules import describe
+from gradguard.settings import Configuration
 from gradguard.source.workspace import Workspace
 
 from tests.analysis.checker import check

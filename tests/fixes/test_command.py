@@ -74,6 +74,22 @@ def test_an_unsafe_fix_needs_its_flag(script, capsys):
     assert script.read_text() == new
 
 
+def test_a_fix_that_is_dropped_is_named_with_its_reason(script, capsys):
+    text = program("""
+        for _ in range(3):
+            with torch.no_grad(): extra = net(x).std()
+            opt.zero_grad()
+            (net(y).mean() + extra).backward()
+            opt.step()
+    """)
+    script.write_text(text)
+    assert check.main(["--fix", "--unsafe-fixes"]) == 1
+    dropped, total = capsys.readouterr().err.splitlines()[:2]
+    assert dropped.startswith('train.py: Dropped the fix "Remove `torch.no_grad()`')
+    assert dropped.endswith("because the block does not have its lines to itself")
+    assert (total, script.read_text()) == ("Made 0 fixes.", text)
+
+
 def test_safe_fixes_come_before_any_unsafe_one(script, tmp_path):
     original = program(THREE_NETWORKS)
     script.write_text(original)

@@ -209,3 +209,17 @@ def test_safe_plans_suit_a_caller_that_was_not_checked(text, tmp_path):
     for fixed in safe:
         for other in ("block(h, False)", "block(h, 2)"):
             assert_keeps_gradients(*(t.replace(call, other) for t in (original, fixed)), tmp_path)
+
+
+def test_no_plan_builds_the_model_again_in_the_loop(tmp_path):
+    text = program("""
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layer = nn.Linear(4, 1)
+                self.penalty = self.layer.weight.pow(2).sum()
+        model = Model()
+        for _ in range(3):
+            (model.layer(x).sum() + model.penalty).backward()
+    """)
+    assert [plan.title.split()[0] for plan, _ in offers(text, tmp_path)] == ["Detach"]

@@ -43,6 +43,8 @@ RAISING = {
     "adaptive pooling": "y = F.adaptive_avg_pool2d(h[None], <2|1>) ;; h.add_(1)" + BACK,
     "fused attention": "q = h<[None, None]|[None]> ;; y = F.scaled_dot_product_attention(q, q, q)"
     " ;; y.add_(1)" + BACK,
+    "attention weights": "a = nn.MultiheadAttention(4, 2) ;; y = a(x, x, x)[<0|1>] ;; "
+    "for p in a.parameters(): nn.init.zeros_(p)" + BACK,
     "autocast saves a copy": AUTOCAST + "y = x @ w ;; x.add_(1)" + BACK,
     "max_norm": "e = nn.Embedding(4, 4, max_norm=<0.5|None>) ;; y = h @ e.weight ;; "
     "e(torch.arange(4))" + BACK,
@@ -93,6 +95,7 @@ RAISING = {
     "y = d.log_prob(a) ;; a<|.clone()>.zero_()" + BACK,
 }  # fmt: skip
 SILENT = {
+    "new data for a linear layer's input": "y = F.linear(<h|h[None]>, w) ;; h.data = x" + BACK,
     "data of a factor": "y = h * x ;; <x|h>.data.add_(1)" + BACK,
     "data swapped": "y = <x * w|x.t() * w> ;; x.data = x.data + 1" + BACK,
     "data put back": "y = x * w ;; old = x.data ;; x.data = x + 1 ;; x.data = <x + 1|old>" + BACK,
@@ -104,11 +107,6 @@ SILENT = {
 def verdicts(program, folder):
     texts = (re.sub(r"<([^<>|]*)\|([^<>|]*)>", side, program) for side in (r"\1", r"\2"))
     return [judge(source_of(START + text.split(" ;; ")), folder).verdict for text in texts]
-
-
-@pytest.fixture(autouse=True)
-def _let_crashes_raise(monkeypatch):
-    monkeypatch.setenv("GRADGUARD_DEBUG", "1")
 
 
 @pytest.mark.parametrize("name", RAISING)
@@ -137,3 +135,28 @@ def test_gradients_cleared_by_hand(clear, tmp_path):
         return [finding.rule for finding in check(text, tmp_path)[0]]
 
     assert (rules("pass"), rules(clear)) == (["missing-zero-grad"], [])
+
+
+def test_a_hazard_after_an_iteration_that_is_singled_out_is_no_error(tmp_path):
+    loop = """for i in range(100):
+    if i == 1: v.requires_grad_(False)
+    y = (w * v).sum()
+    if i % 2 == 0:
+        with torch.no_grad(): w.mul_(2)
+    if i > 0: y.backward()"""
+    text = source_of([*START, loop])
+    assert judge(text, tmp_path).verdict != "false alarm"
+    assert [finding.severity for finding in check(text, tmp_path)[0]] == ["warning"]
+
+
+@pytest.mark.parametrize(("turn", "rules"), [(0, ["untracked-write"]), (1, [])])
+def test_a_repeated_clamp_changes_the_weights_only_after_a_step(turn, rules, tmp_path):
+    loop = f"""for i in range(100):
+    if i % 2 == 0:
+        opt.zero_grad(); (w * x).sum().backward(); opt.step()
+    y = (w * v).sum()
+    w.data.clamp_(-0.3, 0.3)
+    if i % 2 == {turn}: y.backward()"""
+    text = source_of([*START, "opt = torch.optim.SGD([w], lr=0.1)", loop])
+    assert [finding.rule for finding in check(text, tmp_path)[0]] == rules
+    assert judge(text, tmp_path).verdict == ("changed saves found" if rules else "quiet")

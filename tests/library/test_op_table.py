@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from gradguard.library import op_table
+from gradguard.library.tensor import op_table
 from torch import nn
 
 from scripts.op_table import rows
@@ -37,7 +37,7 @@ class TestLookUp:
 
     def test_a_look_up_does_not_import_torch(self):
         program = (
-            "import sys; from gradguard.library import op_table;"
+            "import sys; from gradguard.library.tensor import op_table;"
             "assert op_table.layer('Linear'); assert 'torch' not in sys.modules"
         )
         subprocess.run([sys.executable, "-c", program], check=True)
@@ -178,7 +178,7 @@ def assert_torch_does_as_the_row_says(row, make_target, arguments):
     assert causes
     for requiring in [*itertools.combinations(causes, 1), causes]:
         saves = [saved for saved in row.saves if set(saved.when) & set(requiring)]
-        saves = [saved for saved in saves if saved.what in (*present, "internal")]
+        saves = [s for s in saves if s.what in (*present, "internal") and not s.needs_cuda]
         assert all(saved.always for saved in saves), "a common form must be sure"
         saved = {saved.what for saved in saves}
 
@@ -332,7 +332,7 @@ def claims_hold(row, op, args, kwargs):
     present = {place.name for place in seen.without_grad.places}
     for place, trial in seen.alone.items():
         for saved in row.saves:
-            if not saved.always or place.name not in saved.when:
+            if not saved.always or saved.needs_cuda or place.name not in saved.when:
                 continue
             if saved.what == "internal" and not trial.saved | trial.partly_saved:
                 return False

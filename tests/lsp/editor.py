@@ -8,11 +8,14 @@ import subprocess
 import sys
 import threading
 from itertools import count
+from urllib.parse import unquote
 from urllib.request import urlopen
 
-PATIENCE = 120  # seconds; only a failing test waits that long
+TIMEOUT_SECONDS = 120  # seconds; only a failing test waits that long
 
-COMMANDS = ["gradguard.confirmWithRun", "gradguard.showTimeline", "gradguard.showRule"]
+COMMANDS = [
+    f"gradguard.{name}" for name in ("confirmWithRun", "showTimeline", "showRule", "showPlace")
+]
 CAPABLE = {
     "textDocument": {
         "codeAction": {
@@ -24,6 +27,7 @@ CAPABLE = {
     "notebookDocument": {"synchronization": {}},
     "window": {"workDoneProgress": True},
     "workspace": {
+        "codeLens": {"refreshSupport": True},
         "configuration": True,
         "didChangeWatchedFiles": {"dynamicRegistration": True},
         "inlayHint": {"refreshSupport": True},
@@ -38,6 +42,12 @@ class Failed(Exception):
     """The server answered with an error."""
 
 
+def linked_commands(markdown):
+    """Each command that the text links to, with its argument."""
+    links = re.findall(r"\(command:gradguard\.(\w+)\?([^)]*)\)", markdown)
+    return [(name, json.loads(unquote(query))[0]) for name, query in links]
+
+
 class Editor:
     def __init__(self, capabilities=None, options=None, root=None, command=None):
         self.process = subprocess.Popen(
@@ -47,7 +57,7 @@ class Editor:
         )
         self.settings = {}
         self.texts, self.versions, self.published, self.status = {}, {}, {}, {}
-        self.heard = []  # every request and notification from the server
+        self.received = []  # every request and notification from the server
         self._answers = {}
         self._ids = count(1)
         self._inbox = queue.Queue()
@@ -92,13 +102,13 @@ class Editor:
 
     def until(self, condition):
         while not (result := condition()):
-            message = self._inbox.get(timeout=PATIENCE)
+            message = self._inbox.get(timeout=TIMEOUT_SECONDS)
             assert message, "the server has ended"
             self._receive(message)
         return result
 
-    def said(self, method):
-        return [message.get("params") for message in self.heard if message["method"] == method]
+    def params_of(self, method):
+        return [message.get("params") for message in self.received if message["method"] == method]
 
     def open(self, where, text=None):
         """`where` is a path or a URI. The text is the file's, unless it is given."""
@@ -132,13 +142,13 @@ class Editor:
             "workspace/didChangeWatchedFiles", changes=[{"uri": path.as_uri(), "type": kind}]
         )
 
-    def settle(self):
+    def wait_until_idle(self):
         """Waits until the open files are shown, and background work too if there is a status."""
         self.request("gradguard/timeline", id="none")
         self.until(lambda: self.status.get("state") != "busy")
 
     def diagnostics(self, uri):
-        self.settle()
+        self.wait_until_idle()
         return self.published.get(uri, {"diagnostics": []})["diagnostics"]
 
     def squiggles(self, uri):
@@ -158,6 +168,13 @@ class Editor:
         position = self.position(uri, needle)
         result = self.request("textDocument/hover", textDocument={"uri": uri}, position=position)
         return result and result["contents"]["value"]
+
+    def lenses(self, uri):
+        return self.request("textDocument/codeLens", textDocument={"uri": uri})
+
+    def lens_titles(self, uri):
+        """Each with the text that it stands above."""
+        return [(self.text_at(uri, e["range"]), e["command"]["title"]) for e in self.lenses(uri)]
 
     def actions(self, uri, needle, only=None):
         position = self.position(uri, needle)
@@ -209,7 +226,7 @@ class Editor:
         if "method" not in message:
             self._answers[message["id"]] = message
             return
-        self.heard.append(message)
+        self.received.append(message)
         method, params = message["method"], message.get("params")
         if method == "textDocument/publishDiagnostics":
             self.published[params["uri"]] = params

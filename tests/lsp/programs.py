@@ -8,7 +8,7 @@ y = w.exp()
 y += 1
 y.sum().backward()
 """
-MENDED = BUGGY.replace("y += 1", "y = y + 1")
+FIXED = BUGGY.replace("y += 1", "y = y + 1")
 SQUIGGLE = [("inplace-on-saved", "y += 1")]
 
 # The model is right on its own. It goes wrong in the hands of the script.
@@ -57,6 +57,14 @@ for _ in range(3):
     opt_g.zero_grad()
     g_loss.backward()
     opt_g.step()
+"""
+
+LOST = """\
+import torch
+
+w = torch.randn(3, requires_grad=True)
+if False:
+    w.sum().backward()
 """
 
 # Only a run sees through the `eval`.

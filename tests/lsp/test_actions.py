@@ -1,7 +1,9 @@
+import sys
+
 import pytest
 
-from tests.lsp.editor import Editor
-from tests.lsp.programs import BUGGY, GAN, MENDED, MODEL, SCRIPT
+from tests.lsp.editor import CAPABLE, CREATED, Editor
+from tests.lsp.programs import BUGGY, FIXED, GAN, MODEL, SCRIPT
 
 FIX_ALL = "source.fixAll.gradguard"
 IGNORE = "Ignore this finding on this line"
@@ -33,7 +35,7 @@ def test_actions_are_listed_best_first_and_built_when_chosen(editor, write):
         IGNORE,
     ]
     assert actions[-3]["command"]["arguments"][0]["program"] == str(path)
-    assert editor.result_of(editor.resolve(actions[0])["edit"]) == {uri: MENDED}
+    assert editor.result_of(editor.resolve(actions[0])["edit"]) == {uri: FIXED}
     assert editor.actions(uri, "import", ["quickfix"]) == []
 
 
@@ -50,7 +52,7 @@ def test_actions_are_listed_best_first_and_built_when_chosen(editor, write):
 def test_a_fix_leaves_every_other_character_alone(editor, tmp_path, odd):
     uri = editor.open(tmp_path / "train.py", odd(BUGGY))
     action = editor.resolve(editor.actions(uri, "+= 1")[0])
-    assert editor.result_of(action["edit"]) == {uri: odd(MENDED)}
+    assert editor.result_of(action["edit"]) == {uri: odd(FIXED)}
 
 
 def test_a_step_fix_ends_the_finding(editor, write):
@@ -75,13 +77,54 @@ def test_a_fix_may_edit_a_closed_file(editor, write):
 def test_a_finding_that_a_closed_script_causes_can_be_fixed_and_run(editor, write):
     script = write("train.py", SCRIPT)
     uri = editor.open(write("models.py", MODEL))
-    editor.settle()
+    editor.wait_until_idle()
     actions = editor.actions(uri, "values.add_")
     confirm = titled(actions, "Confirm with an instrumented run")
     assert confirm["command"]["arguments"][0]["program"] == str(script)
     for changed, text in editor.result_of(editor.resolve(actions[0])["edit"]).items():
         editor.type(changed, text) if changed == uri else editor.open(changed, text)
     assert editor.squiggles(uri) == []
+
+
+def test_a_run_of_code_that_no_script_is_known_to_start_has_to_be_asked_for(editor, write):
+    model = write(
+        "models.py", MODEL.replace("torch.sigmoid(self.fc(x))", "self.fc(x).exp().add_(1)")
+    )
+    uri = editor.open(model)
+
+    def run():
+        editor.wait_until_idle()
+        [argument] = titled(editor.actions(uri, "add_"), "Confirm with an instrumented run")[
+            "command"
+        ]["arguments"]
+        return argument["program"], argument.get("candidates")
+
+    assert run() == (str(model), [])
+    other = write(
+        "tune.py", "from kit import Trainer\nfrom models import Net\n\nTrainer(Net()).train()\n"
+    )
+    editor.touch(other, CREATED)
+    assert run() == (str(other), [str(other)])
+    script = write("train.py", SCRIPT.replace("bump(out)\n", ""))
+    editor.touch(script, CREATED)
+    assert run() == (str(script), None)
+
+
+def test_without_libcsts_parser_all_else_works_and_a_fix_says_why(write):
+    start = "import sys; sys.modules['libcst.native'] = None\n"
+    start += "from gradguard.lsp.server import main; main()"
+    with Editor(CAPABLE, command=[sys.executable, "-c", start]) as editor:
+        uri = editor.open(write("train.py", BUGGY))
+        assert "edit" not in editor.resolve(editor.actions(uri, "+= 1")[0])
+        [message] = editor.params_of("window/showMessage")
+        assert (
+            "it needs libcst's parser, and there is none here for Python 3." in message["message"]
+        )
+        assert "libcst's parser" in editor.request("gradguard/fixAll", uri=uri)["refusal"]
+        ignore = editor.resolve(titled(editor.actions(uri, "+= 1"), IGNORE))
+        assert "# gradguard: ignore" in editor.result_of(ignore["edit"])[uri]
+        [notice] = editor.diagnostics(editor.open(write("new.py", "def f[T](x: T) -> 1 2: pass\n")))
+        assert "syntax error" in notice["message"]
 
 
 def test_ignoring_a_finding(editor, write):
@@ -99,28 +142,32 @@ def test_fix_all_applies_the_safe_fixes_only(editor, write):
     [action] = editor.actions(uri, "import", ["source.fixAll"])
     assert action["kind"] == FIX_ALL
     text = editor.result_of(editor.resolve(action)["edit"])[uri]
-    assert text == MENDED + MENDED.replace("y", "z") + NO_ZERO_GRAD
+    assert text == FIXED + FIXED.replace("y", "z") + NO_ZERO_GRAD
     editor.type(uri, text)
-    assert editor.result_of(editor.resolve(action)["edit"]) == {}
+    assert "edit" not in editor.resolve(action)
+    assert editor.params_of("window/showMessage") == []
+    assert (
+        "no finding here has a safe fix" in editor.request("gradguard/fixAll", uri=uri)["refusal"]
+    )
 
 
 def test_fix_all_sees_edits_that_wait_for_a_save(editor, write):
     editor.configure(checkOn="save")
-    uri = editor.open(write("train.py", MENDED))
-    editor.settle()
+    uri = editor.open(write("train.py", FIXED))
+    editor.wait_until_idle()
     editor.type(uri, BUGGY)
     [action] = editor.actions(uri, "import", [FIX_ALL])
-    assert editor.result_of(editor.resolve(action)["edit"]) == {uri: MENDED}
+    assert editor.result_of(editor.resolve(action)["edit"]) == {uri: FIXED}
 
 
 def test_a_fix_that_is_chosen_after_an_edit_fits_the_new_text(editor, write):
     uri = editor.open(write("train.py", BUGGY))
     action = editor.actions(uri, "+= 1")[0]
     editor.type(uri, "import os\n" + BUGGY)
-    assert editor.result_of(editor.resolve(action)["edit"]) == {uri: "import os\n" + MENDED}
+    assert editor.result_of(editor.resolve(action)["edit"]) == {uri: "import os\n" + FIXED}
 
 
-@pytest.mark.parametrize(("text", "why"), [(MENDED, "is gone"), (BUGGY + "(", "syntax error")])
+@pytest.mark.parametrize(("text", "why"), [(FIXED, "is gone"), (BUGGY + "(", "syntax error")])
 def test_a_fix_that_cannot_be_made_says_why(editor, write, text, why):
     uri = editor.open(write("train.py", BUGGY))
     action = editor.actions(uri, "+= 1")[0]
@@ -128,19 +175,19 @@ def test_a_fix_that_cannot_be_made_says_why(editor, write, text, why):
     resolved = editor.resolve(action)
     assert "edit" not in resolved
     assert why in resolved["disabled"]["reason"]
-    assert why in editor.said("window/showMessage")[0]["message"]
+    assert why in editor.params_of("window/showMessage")[0]["message"]
 
 
 def test_a_fix_that_fails_its_verification_says_why(editor, write):
     write("train.py", SCRIPT)
     uri = editor.open(write("models.py", MODEL))
-    editor.settle()
+    editor.wait_until_idle()
     [best, *_] = editor.actions(uri, "values.add_")
     write("train.py", "def (")  # and no watcher tells of it
     resolved = editor.resolve(best)
     assert "edit" not in resolved
-    [said] = editor.said("window/showMessage")
-    assert resolved["disabled"]["reason"] in said["message"]
+    [params_of] = editor.params_of("window/showMessage")
+    assert resolved["disabled"]["reason"] in params_of["message"]
 
 
 def test_a_bare_client_gets_its_edits_at_once_and_no_commands(write):
@@ -148,5 +195,21 @@ def test_a_bare_client_gets_its_edits_at_once_and_no_commands(write):
         uri = editor.open(write("train.py", BUGGY))
         actions = editor.actions(uri, "+= 1")
         assert all("changes" in action["edit"] for action in actions)
-        assert editor.result_of(actions[0]["edit"]) == {uri: MENDED}
+        assert editor.result_of(actions[0]["edit"]) == {uri: FIXED}
         assert "command:" not in editor.hover(uri, "+= 1")
+
+
+def test_fix_all_spares_what_a_closed_importer_relies_on(editor, write):
+    write("train.py", "import torch, losses\nlosses.step(torch.ones(3, requires_grad=True))\n")
+    write("evaluate.py", "import torch, losses\nprint(losses.weighted(torch.ones(3), 0.5))\n")
+    text = (
+        "def weighted(error, weight):\n    return (error * weight).sum()\n"
+        "def step(error):\n    weight = error.detach() * 2\n    kept = [weight]\n"
+        "    loss = weighted(error, weight)\n    weight *= 0.9\n"
+        "    (loss + kept[0].sum()).backward()\n"
+    )
+    uri = editor.open(write("losses.py", text))
+    editor.wait_until_idle()
+    titles = [action["title"] for action in editor.actions(uri, "weight *= 0.9")]
+    assert any("Clone `weight`" in title and "that evaluate.py" in title for title in titles)
+    assert "no finding here has a safe" in editor.request("gradguard/fixAll", uri=uri)["refusal"]

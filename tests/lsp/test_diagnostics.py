@@ -1,7 +1,11 @@
+import json
+import subprocess
+import sys
+
 import pytest
 
 from tests.lsp.editor import Editor
-from tests.lsp.programs import BUGGY, GAN, MENDED, SQUIGGLE
+from tests.lsp.programs import BUGGY, FIXED, GAN, SQUIGGLE
 
 PUBLISH = "textDocument/publishDiagnostics"
 
@@ -16,11 +20,11 @@ def test_a_finding_has_its_rule_and_its_related_places(editor, write):
         "w.exp()",
         "y.sum().backward()",
     ]
-    assert editor.status == {"state": "idle", "findings": 1, "message": ""}
+    assert editor.status.items() >= {"state": "idle", "findings": 1, "message": ""}.items()
 
 
 def test_findings_follow_the_unsaved_text_and_go_on_close(editor, write):
-    uri = editor.open(write("train.py", MENDED))
+    uri = editor.open(write("train.py", FIXED))
     assert editor.squiggles(uri) == []
     editor.type(uri, BUGGY)
     assert editor.squiggles(uri) == SQUIGGLE
@@ -29,14 +33,14 @@ def test_findings_follow_the_unsaved_text_and_go_on_close(editor, write):
 
 
 def test_no_version_is_shown_with_the_findings_of_another(editor, write):
-    uri = editor.open(write("train.py", MENDED))
+    uri = editor.open(write("train.py", FIXED))
     for version in range(2, 41):
-        editor.type(uri, "\n" * version + (MENDED if version % 2 else BUGGY))
+        editor.type(uri, "\n" * version + (FIXED if version % 2 else BUGGY))
         if version % 7 == 0:
-            editor.settle()
-    editor.settle()
+            editor.wait_until_idle()
+    editor.wait_until_idle()
     assert editor.published[uri]["version"] == 40
-    for published in editor.said(PUBLISH):
+    for published in editor.params_of(PUBLISH):
         version = published["version"]
         lines = [diagnostic["range"]["start"]["line"] for diagnostic in published["diagnostics"]]
         assert lines == ([] if version % 2 else [version + 4])
@@ -58,7 +62,7 @@ def test_findings_stay_and_shift_while_a_line_is_half_typed(editor, write):
 
 def test_a_finding_stays_on_the_very_line_that_is_half_typed(editor, write):
     uri = editor.open(write("train.py", BUGGY))
-    editor.settle()
+    editor.wait_until_idle()
     for line in ("y += ", "y += torch.linalg.vector_norm(w, "):
         editor.type(uri, BUGGY.replace("y += 1", line))
         assert editor.squiggles(uri) == [("inplace-on-saved", line)]
@@ -71,13 +75,43 @@ def test_a_finding_goes_with_its_line_even_while_another_is_half_typed(editor, w
     assert editor.squiggles(uri) == []
 
 
-def test_a_file_that_is_saved_broken_says_so_and_keeps_its_findings(editor, write):
+@pytest.mark.parametrize(
+    "mended",
+    [
+        "if w\n" + FIXED,
+        FIXED.replace("y = y + 1", "if w\ny = y + 1"),
+        FIXED.replace("y = y + 1", "y = y + 1\nif w"),
+        BUGGY.replace("y += 1", "print(\ny = y.clone()\ny += 1"),
+        (BUGGY.replace("w.exp()", "w + 1") + "if w").replace("\n", "\r\n"),
+    ],
+    ids=["apart", "above", "below", "inserted", "crlf"],
+)
+def test_a_finding_that_is_mended_goes_while_another_line_is_half_typed(editor, write, mended):
+    uri = editor.open(write("train.py", BUGGY.replace("\n", "\r\n") if "\r" in mended else BUGGY))
+    assert editor.squiggles(uri) == SQUIGGLE
+    editor.type(uri, mended)
+    assert editor.squiggles(uri) == []
+
+
+def test_a_message_quotes_the_new_text_while_another_line_is_half_typed(editor, write):
     uri = editor.open(write("train.py", BUGGY))
-    editor.settle()
+    editor.wait_until_idle()
+    editor.type(uri, "if w\n" + BUGGY.replace("y += 1", "y *= 3"))
+    [diagnostic] = editor.diagnostics(uri)
+    assert diagnostic["message"].startswith("`y *= 3` overwrites")
+
+
+def test_a_half_typed_line_is_saved_in_silence_but_more_than_that_is_marked(editor, write):
+    uri = editor.open(write("train.py", BUGGY))
+    editor.wait_until_idle()
     editor.type(uri, BUGGY + "def broken(\n")
     write("train.py", editor.texts[uri])
     editor.notify("textDocument/didSave", textDocument={"uri": uri})
-    assert editor.squiggles(uri) == [*SQUIGGLE, (None, "def broken(")]
+    assert editor.squiggles(uri) == SQUIGGLE
+    assert editor.status["message"] == ""
+    editor.type(uri, BUGGY + "<<<<<<< HEAD\na = 1\n=======\na = 2\n>>>>>>> main\n")
+    assert editor.squiggles(uri) == [*SQUIGGLE, (None, "<<<<<<< HEAD")]
+    assert "as it was before this syntax error on line 7" in editor.diagnostics(uri)[1]["message"]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +149,7 @@ def test_the_server_outlives_cut_off_programs_and_messages_out_of_order(editor, 
     for document in (never_opened, {"uri": uri}):
         assert not editor.request("textDocument/hover", textDocument=document, position=far_away)
     assert editor.squiggles(uri) == SQUIGGLE
-    assert not editor.said("window/showMessage")
+    assert not editor.params_of("window/showMessage")
 
 
 ODD = {
@@ -154,7 +188,22 @@ def test_a_bare_client_gets_pushes_and_a_clean_exit(write):
         assert editor.request("shutdown") is None
         editor.notify("exit")
         assert editor.process.wait() == 0
-        assert {message["method"] for message in editor.heard} == {PUBLISH}
+        assert {message["method"] for message in editor.received} == {PUBLISH}
+
+
+def test_a_request_before_initialize_gets_the_protocols_error():
+    messages = [
+        {"method": "textDocument/didClose", "params": {"textDocument": {"uri": "file:///a.py"}}},
+        {"id": 1, "method": "gradguard/rules"},
+        {"method": "exit"},
+    ]
+    bodies = [json.dumps({"jsonrpc": "2.0", **message}).encode() for message in messages]
+    stream = b"".join(b"Content-Length: %d\r\n\r\n%s" % (len(body), body) for body in bodies)
+    command = [sys.executable, "-m", "gradguard", "server"]
+    [_, answer] = subprocess.run(command, input=stream, capture_output=True).stdout.split(
+        b"\r\n\r\n"
+    )
+    assert json.loads(answer)["error"]["code"] == -32002
 
 
 def test_the_server_ends_when_its_client_goes_away(write):

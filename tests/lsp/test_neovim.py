@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lsp.programs import BUGGY, MENDED
+from tests.lsp.programs import BUGGY, FIXED
 
 PAGE = Path(__file__).parents[2] / "docs" / "other-editors.md"
 
@@ -58,6 +58,6 @@ def test_neovim_shows_a_finding_and_applies_its_fix(write, tmp_path):
 
     seen = json.loads((tmp_path / "seen.json").read_text())
     assert (seen["code"], seen["text"]) == ("inplace-on-saved", ["y += 1"])
-    assert "Why it matters" in "\n".join(seen["hover"])
-    assert script.read_text() == MENDED.replace("y = y + 1", "größe = '😋'; y = y + 1")
+    assert "**Why:**" in "\n".join(seen["hover"])
+    assert script.read_text() == FIXED.replace("y = y + 1", "größe = '😋'; y = y + 1")
     assert seen["elsewhere"] == "other.py"

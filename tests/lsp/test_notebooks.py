@@ -2,6 +2,7 @@ from itertools import count
 
 import pytest
 
+from tests.lsp.editor import linked_commands
 from tests.lsp.programs import SQUIGGLE
 
 CELLS = [
@@ -77,7 +78,10 @@ def test_state_flows_across_cells_and_markdown_counts(editor, notebook):
     [diagnostic] = editor.diagnostics(cells[4])
     assert "line 1 of cell 6" in diagnostic["message"]
     assert [r["location"]["uri"] for r in diagnostic["relatedInformation"]] == [cells[2], cells[5]]
-    assert f"({cells[2]})" in editor.hover(cells[4], "y += 1")
+    notebook.type(2, "# a comment\ny = w.exp()")
+    name, saved = linked_commands(editor.hover(cells[4], "y += 1"))[0]
+    assert (name, saved["uri"]) == ("showPlace", cells[2])
+    assert saved["range"]["start"] == {"line": 1, "character": 4}
     assert "saves" in editor.hover(cells[2], "exp()")
     notebook.type(2, "y = w + 1")
     assert editor.squiggles(cells[4]) == []
@@ -101,7 +105,7 @@ def test_cells_come_go_and_move(editor, notebook):
 
 
 def test_a_half_typed_cell_keeps_its_last_meaning(editor, notebook):
-    editor.settle()
+    editor.wait_until_idle()
     notebook.type(2, "print(\ny = w.exp()")
     notebook.type(4, "print(1)\ny += 1")
     assert editor.squiggles(notebook.cells[4]) == SQUIGGLE
@@ -113,6 +117,38 @@ def test_a_cell_that_never_parsed_is_named_and_the_rest_is_checked(editor, noteb
     notebook.splice(1, 0, ["def ("])
     assert editor.squiggles(notebook.cells[5]) == SQUIGGLE
     assert "cell 2" in editor.status["message"]
+    [notice] = editor.diagnostics(notebook.cells[1])
+    assert notice["message"].startswith("This cell is not analysed: syntax error on line 1")
+
+
+def test_a_new_cell_that_gets_broken_code_is_marked_until_it_parses(editor, notebook):
+    notebook.splice(1, 0, [""])
+    editor.wait_until_idle()
+    notebook.type(1, "def (")
+    assert editor.squiggles(notebook.cells[1]) == [(None, "def (")]
+    notebook.type(1, "def f(): pass")
+    assert editor.squiggles(notebook.cells[1]) == []
+
+
+def test_one_cell_answers_for_all_safe_fixes(editor, notebook):
+    notebook.splice(6, 0, ["z = w.exp()\nz += 1\nz.sum().backward()"])
+    cells = [notebook.cells[index] for index in (2, 4, 6)]
+    [action] = [action for cell in cells for action in editor.actions(cell, "", ["source.fixAll"])]
+    fixed = editor.result_of(editor.resolve(action)["edit"])
+    assert fixed == {cells[1]: "y = y + 1", cells[2]: "z = w.exp()\nz = z + 1\nz.sum().backward()"}
+    assert editor.result_of(editor.request("gradguard/fixAll", uri=cells[0])["edit"]) == fixed
+
+
+def test_a_lens_stands_in_its_cell_and_names_the_way_to_a_run(editor, notebook):
+    backward = notebook.cells[5]
+    notebook.splice(0, 0, ["# More words"])
+    assert editor.lens_titles(backward) == [("y.sum().backward()", "gradguard: gradients to w")]
+    assert editor.lenses(notebook.cells[5]) == []
+    notebook.type(6, "if False:\n    y.sum().backward()")
+    assert [title for _, title in editor.lens_titles(backward)] == [
+        "gradguard lost the thread here",
+        "check it with %load_ext gradguard",
+    ]
 
 
 def test_a_fix_edits_the_cell(editor, notebook):

@@ -1,5 +1,5 @@
 from tests.lsp.editor import Editor
-from tests.lsp.programs import BUGGY, IN_MODEL, MENDED, MODEL, SCRIPT
+from tests.lsp.programs import BUGGY, FIXED, IN_MODEL, MODEL, SCRIPT
 
 PULLS = {
     "textDocument": {"diagnostic": {}},
@@ -17,7 +17,7 @@ def test_a_client_that_pulls_gets_pushes_for_closed_files_only(write, tmp_path):
         assert editor.capabilities["diagnosticProvider"]["interFileDependencies"]
         uri = editor.open(write("lone.py", BUGGY))
         assert pull(editor, uri) == ["inplace-on-saved"]
-        editor.type(uri, MENDED)
+        editor.type(uri, FIXED)
         assert pull(editor, uri) == []
         assert not editor.published
 
@@ -27,9 +27,9 @@ def test_a_client_that_pulls_gets_pushes_for_closed_files_only(write, tmp_path):
         assert editor.diagnostics(editor.open(model)) == []
         assert pull(editor, model.as_uri()) == ["inplace-on-saved"]
 
-        editor.heard.clear()
+        editor.received.clear()
         editor.type(script, SCRIPT.replace("bump(out)", ""))
-        editor.until(lambda: editor.said("workspace/diagnostic/refresh"))
+        editor.until(lambda: editor.params_of("workspace/diagnostic/refresh"))
         assert pull(editor, model.as_uri()) == []
 
 

@@ -30,9 +30,9 @@ def reports(tmp_path_factory):
 
 @pytest.fixture
 def report(editor, reports, tmp_path):
-    def report(name=None, run="first", cwd=tmp_path):
+    def report(name=None, run="first", cwd=tmp_path, **more):
         report = reports[name] if name else {"version": 1, "findings": []}
-        params = {"report": report, "cwd": str(cwd), "run": run, "program": "both.py"}
+        params = {"report": report, "cwd": str(cwd), "run": run, "program": "both.py", **more}
         return editor.request("gradguard/runFindings", **params)["ids"]
 
     return report
@@ -104,6 +104,39 @@ def test_a_new_run_replaces_the_last(editor, write, report):
     assert editor.squiggles(uri) == SQUIGGLE
     report(run="second")
     assert editor.squiggles(uri) == []
+
+
+def test_a_rerun_keeps_the_findings_until_it_is_told_to_replace_them(editor, write, report):
+    uri = write("hidden.py", HIDDEN).as_uri()
+    report("hidden.py")
+    report(run="second", keepEarlier=True)
+    assert editor.squiggles(uri) == SQUIGGLE
+    report("hidden.py", run="second", keepEarlier=True)
+    assert editor.squiggles(uri) == SQUIGGLE
+    report(run="third")
+    assert editor.squiggles(uri) == []
+
+
+def test_a_run_can_be_told_again_after_its_file_has_changed(editor, write, report):
+    path = write("hidden.py", HIDDEN)
+    ids = report("hidden.py")
+    told = {"report": {"version": 1, "findings": []}, "run": "first"}
+    texts = editor.request("gradguard/runFindings", **told)["texts"]
+    editor.request("gradguard/clearRunFindings")
+    editor.touch(write("hidden.py", "\n\n" + HIDDEN))
+    assert report("hidden.py", texts=texts) == ids
+    assert editor.squiggles(path.as_uri()) == SQUIGGLE
+
+
+def test_the_write_of_a_run_is_followed_to_its_line_on_disk(editor, write, report):
+    path = write("hidden.py", HIDDEN)
+    [name] = report("hidden.py")
+    write("hidden.py", "import os\n" + HIDDEN)
+    moved = editor.request("gradguard/runWrite", id=name, file=str(path), line=8)
+    assert moved["line"] == 9
+    assert moved["story"][1] == "2. hidden.py:9: `y += 1` overwrites `y` in place"
+    write("hidden.py", HIDDEN.replace("    y += 1\n", ""))
+    assert editor.request("gradguard/runWrite", id=name, file=str(path), line=8)["line"] is None
 
 
 def test_a_save_during_the_run_does_not_misplace_its_findings(editor, write, report):

@@ -1,12 +1,12 @@
 from tests.lsp.editor import CREATED, Editor
-from tests.lsp.programs import BUGGY, MENDED, SQUIGGLE
+from tests.lsp.programs import BUGGY, SQUIGGLE
 
 ANOMALY = "import torch\ntorch.autograd.set_detect_anomaly(True)\n"
 
 
 def messages(editor):
-    editor.settle()
-    return [said["message"] for said in editor.said("window/showMessage")]
+    editor.wait_until_idle()
+    return [params["message"] for params in editor.params_of("window/showMessage")]
 
 
 def test_rules_and_severity(editor, write):
@@ -41,10 +41,10 @@ def test_a_wrong_setting_is_named_and_the_rest_count(editor, write):
     uri = editor.open(write("train.py", BUGGY))
     editor.configure(ignore=["stale-grph", "inplace-on-saved"], checkOn="never", severity=[1])
     assert editor.squiggles(uri) == []
-    said = "\n".join(messages(editor))
-    assert "did you mean `stale-graph`" in said
-    assert "gradguard.checkOn: expected `type` or `save`" in said
-    assert "gradguard.severity" in said
+    mistakes = editor.status["message"]
+    assert "did you mean `stale-graph`" in mistakes
+    assert "gradguard.checkOn: expected `type` or `save`" in mistakes
+    assert "gradguard.severity" in mistakes
 
 
 def test_checking_on_save_only_shifts_until_then(editor, write):
@@ -76,16 +76,33 @@ def test_pyproject_is_followed(editor, write):
     assert editor.squiggles(uri) == SQUIGGLE
 
 
-def test_a_mistake_in_pyproject_is_told_once_and_checking_goes_on(editor, write):
-    write("pyproject.toml", "[tool.gradguard]\nignroe = []\n")
-    uri = editor.open(write("train.py", MENDED))
-    editor.settle()
-    assert editor.status["state"] == "error"
-    editor.type(uri, BUGGY)
-    assert editor.squiggles(uri) == SQUIGGLE
-    [message] = messages(editor)
-    assert "pyproject.toml" in message
-    assert "did you mean `ignore`" in message
+def test_a_mistake_in_pyproject_is_marked_there_and_the_last_good_settings_hold(editor, write):
+    good = "[project]\n\n[tool.gradguard]\nignore = ['inplace-on-saved']\n"
+    pyproject = write("pyproject.toml", good)
+    uri = editor.open(write("src/train.py", BUGGY))
+    assert editor.squiggles(uri) == []
+    for typed, cause in [
+        ("sel", "not valid TOML"),
+        ("select = [", "not valid TOML"),
+        ("selcet = []", "did you mean `select`"),
+        ("select = ['stale']", "unknown rule `stale`"),
+        ("select = 3", "expected a list"),
+    ]:
+        editor.touch(write("pyproject.toml", f"{good}{typed}\n"))
+        assert editor.squiggles(uri) == []
+        assert editor.squiggles(pyproject.as_uri()) == [(None, typed)]
+        assert cause in editor.diagnostics(pyproject.as_uri())[0]["message"]
+        assert (editor.status["state"], messages(editor)) == ("error", [])
     editor.touch(write("pyproject.toml", "[tool.gradguard]\n"))
-    editor.settle()
-    assert editor.status["state"] == "idle"
+    assert editor.squiggles(uri) == SQUIGGLE
+    assert (editor.status["state"], editor.diagnostics(pyproject.as_uri())) == ("idle", [])
+
+
+def test_a_client_with_no_status_bar_gets_one_message_until_the_settings_are_right(write):
+    write("pyproject.toml", "[tool.gradguard]\nignroe = []\n")
+    with Editor() as editor:
+        uri = editor.open(write("train.py", BUGGY))
+        assert editor.squiggles(uri) == SQUIGGLE
+        editor.touch(write("pyproject.toml", "[tool.gradguard]\nignore = [\n"))
+        [message] = messages(editor)
+        assert "pyproject.toml: tool.gradguard: unknown key `ignroe`; did you mean" in message

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tests.lsp.editor import CREATED, DELETED, Failed
-from tests.lsp.programs import BUGGY, GAN, IN_MODEL, MENDED, MODEL, SCRIPT, SQUIGGLE
+from tests.lsp.programs import BUGGY, FIXED, GAN, IN_MODEL, MODEL, SCRIPT, SQUIGGLE
 
 CHECK = {"command": "gradguard.server.checkWorkspace"}
 WRITES_ITSELF = SCRIPT.replace("bump(out)", "out += 1")
@@ -25,7 +25,7 @@ def test_an_unsaved_model_refreshes_the_script(editor, write):
 def test_a_half_typed_model_does_not_hold_up_the_script(editor, write):
     model = editor.open(write("models.py", MODEL))
     script = editor.open(write("train.py", SCRIPT.replace("bump(out)", "")))
-    editor.settle()
+    editor.wait_until_idle()
     editor.type(model, "class (\n" + MODEL)
     editor.type(script, WRITES_ITSELF)
     [diagnostic] = editor.diagnostics(script)
@@ -41,10 +41,10 @@ def test_a_closed_script_shows_its_finding_in_the_open_model(editor, write):
     assert editor.squiggles(model) == IN_MODEL
     assert editor.diagnostics(script.as_uri()) == []
 
-    editor.heard.clear()
+    editor.received.clear()
     editor.type(model, "\n" + MODEL)
     assert editor.squiggles(model) == IN_MODEL
-    assert all(p["diagnostics"] for p in editor.said("textDocument/publishDiagnostics"))
+    assert all(p["diagnostics"] for p in editor.params_of("textDocument/publishDiagnostics"))
     editor.type(model, HARMLESS_MODEL)
     assert editor.squiggles(model) == []
 
@@ -58,10 +58,10 @@ def test_the_real_caller_silences_a_guess_without_a_flicker(editor, write):
     script = SCRIPT.replace("bump(out)\nout.sum()", "torch.nn.Linear(4, 1)(out.detach()).sum()")
     editor.touch(write("train.py", script), CREATED)
     assert editor.squiggles(model) == []
-    editor.heard.clear()
+    editor.received.clear()
     editor.type(model, "\n" + text)
-    editor.settle()
-    assert [p["diagnostics"] for p in editor.said("textDocument/publishDiagnostics")] == [[]]
+    editor.wait_until_idle()
+    assert [p["diagnostics"] for p in editor.params_of("textDocument/publishDiagnostics")] == [[]]
 
 
 @pytest.mark.parametrize(
@@ -103,6 +103,36 @@ def test_a_script_that_appears_or_vanishes_on_disk_counts_for_the_model(editor, 
     assert editor.squiggles(model) == []
 
 
+def rename(editor, old, new):
+    """A folder's files get no events of their own."""
+    old.rename(new)
+    editor.touch(old, DELETED)
+    editor.touch(new, CREATED)
+
+
+def test_a_folder_that_is_renamed_counts_at_once(editor, write, tmp_path):
+    write("model/net.py", MODEL)
+    script = editor.open(write("train.py", WRITES_ITSELF.replace("models", "models.net")))
+    assert editor.squiggles(script) == []
+    rename(editor, tmp_path / "model", tmp_path / "models")
+    assert editor.squiggles(script) == IN_SCRIPT
+    rename(editor, tmp_path / "models", tmp_path / "other")
+    assert editor.squiggles(script) == []
+
+
+def test_a_checked_workspace_follows_its_closed_files(editor, write, tmp_path):
+    old, new = write("old.py", BUGGY), tmp_path / "new.py"
+    script = write("train.py", WRITES_ITSELF).as_uri()
+    editor.request("workspace/executeCommand", **CHECK)
+    rename(editor, old, new)
+    assert (editor.squiggles(old.as_uri()), editor.squiggles(new.as_uri())) == ([], SQUIGGLE)
+    editor.touch(write("models.py", MODEL), CREATED)
+    assert editor.squiggles(script) == IN_SCRIPT
+    hidden = write(".venv/lib/bug.py", BUGGY)
+    editor.touch(hidden, CREATED)
+    assert editor.squiggles(hidden.as_uri()) == []
+
+
 def test_imports_reach_into_a_second_folder(editor, write, tmp_path_factory):
     other = tmp_path_factory.mktemp("library")
     (other / "models.py").write_text(MODEL)
@@ -138,7 +168,7 @@ def test_a_uri_comes_back_as_the_client_spelled_it(editor):
 
 def test_check_workspace_shows_closed_files_and_keeps_them_current(editor, write):
     buggy, broken = write("a/train.py", BUGGY), write("broken.py", "def (")
-    write("fine.py", MENDED)
+    write("fine.py", FIXED)
     write(".gitignore", "old/\n")
     write("old/train.py", BUGGY)
     cells = [{"cell_type": kind, "source": BUGGY} for kind in ("markdown", "code")]
@@ -149,12 +179,12 @@ def test_check_workspace_shows_closed_files_and_keeps_them_current(editor, write
     assert [entry["uri"] for entry in result["skipped"]] == [broken.as_uri()]
     assert editor.squiggles(buggy.as_uri()) == SQUIGGLE
     assert editor.diagnostics(notebook.as_uri())[0]["message"].startswith("cell 2, line 5: ")
-    kinds = [progress["value"]["kind"] for progress in editor.said("$/progress")]
+    kinds = [progress["value"]["kind"] for progress in editor.params_of("$/progress")]
     assert (kinds[0], kinds[1], kinds[-1]) == ("begin", "report", "end")
 
     editor.close(editor.open(buggy))
     assert editor.squiggles(buggy.as_uri()) == SQUIGGLE
-    editor.touch(write("a/train.py", MENDED))
+    editor.touch(write("a/train.py", FIXED))
     assert editor.squiggles(buggy.as_uri()) == []
 
 
@@ -162,9 +192,9 @@ def test_check_workspace_shows_closed_files_and_keeps_them_current(editor, write
 def test_a_long_check_lets_the_editor_work_and_can_be_cancelled(editor, write, how):
     for number in range(1500):  # minutes of work, of which only the start is ever done
         write(f"many/train{number}.py", GAN * 10)
-    uri = editor.open(write("open.py", MENDED))
+    uri = editor.open(write("open.py", FIXED))
     check = editor.send("workspace/executeCommand", **CHECK, workDoneToken="check")
-    editor.until(lambda: len(editor.said("$/progress")) > 1)
+    editor.until(lambda: len(editor.params_of("$/progress")) > 1)
 
     editor.type(uri, BUGGY)
     assert "inplace-on-saved" in editor.hover(uri, "y += 1")
@@ -180,6 +210,6 @@ def test_a_long_check_lets_the_editor_work_and_can_be_cancelled(editor, write, h
         editor.notify("$/cancelRequest", id=check)
         with pytest.raises(Failed, match="-32800"):
             editor.answer(check)
-    editor.settle()
-    assert editor.said("$/progress")[-1]["value"]["kind"] == "end"
-    assert editor.status["findings"] < 1500
+    editor.wait_until_idle()
+    assert editor.params_of("$/progress")[-1]["value"]["kind"] == "end"
+    assert sum(bool(entry["diagnostics"]) for entry in editor.published.values()) < 1500

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from gradguard import fixes
 from gradguard.analysis import analyse, merge
-from gradguard.analysis.roots import Explorer
-from gradguard.library.tensors import SOME_FLOAT, Tensor
+from gradguard.analysis.runner import RootRunner
+from gradguard.library.tensor.tensors import SOME_FLOAT, Tensor
 from gradguard.source.workspace import Workspace
 
 from tests.property.programs import source_of
@@ -101,10 +101,10 @@ def wrong_geometries(text, folder):
     path = folder / "main.py"
     path.write_text(text)
     workspace = Workspace([str(folder)])
-    explorer = Explorer(workspace.load(str(path)), workspace, notes=False, cancelled=None)
-    explorer.explore()
+    runner = RootRunner(workspace.load(str(path)), workspace, notes=False, cancelled=None)
+    runner.run(is_quick=False)
     wrong = {}
-    for name, model in explorer.machine.main.scope.names.items():
+    for name, model in runner.machine.main.scope.names.items():
         real = result.names.get(name)
         if result.error or not (isinstance(model, Tensor) and torch.is_tensor(real)):
             continue

@@ -4,15 +4,15 @@ GRADGUARD_PROGRAMS=20000 makes a long run, GRADGUARD_SEED=1 other programs; `-s`
 """
 
 import os
-from collections import Counter
 
 import pytest
 import torch
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from tests.property.judging import FAILURES, judge, judge_fixes, shrink, wrong_geometries
-from tests.property.programs import source_of, write_program, write_without_hazards
+from tests.property.judging import wrong_geometries
+from tests.property.programs import source_of, write_without_hazards
+from tests.property.surveys import Survey
 
 PROGRAMS = int(os.environ.get("GRADGUARD_PROGRAMS", "1200"))
 SEED = int(os.environ.get("GRADGUARD_SEED", "0"))
@@ -23,8 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The recursion limit")  # the ana
 
 
 @pytest.fixture(autouse=True)
-def _strict_and_small(monkeypatch):
-    monkeypatch.setenv("GRADGUARD_DEBUG", "1")
+def _one_thread():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield
@@ -44,25 +43,13 @@ def for_seeds(count, check):
 
 
 def test_findings_and_safe_fixes_agree_with_torch(tmp_path):
-    counts, failures = Counter(), []
-
-    def check(number):
-        statements = write_program(number)
-        for judged_by in (judge, judge_fixes):
-            outcome = judged_by(source_of(statements), tmp_path)
-            counts[judged_by.__name__, outcome.verdict] += 1
-            if outcome.verdict in FAILURES:
-                small = shrink(statements, lambda text, by=judged_by: by(text, tmp_path))
-                failures.append("\n".join([f"# program {number}: {outcome}", *small]))
-            if not outcome.verdict.endswith("found"):
-                break
-
-    for_seeds(PROGRAMS, check)
-    print(*(f"{count:6} {' '.join(key)}" for key, count in sorted(counts.items())), sep="\n")
-    assert not failures, "\n\n".join(failures)
+    survey = Survey(tmp_path, most_shrunk=PROGRAMS)
+    for_seeds(PROGRAMS, lambda number: survey.add_operations(number))
+    print(survey.table())
+    assert not survey.failures, "\n\n".join(survey.failures)
     # The programs must stay worth the trouble.
-    assert counts["judge", "found"] > PROGRAMS / 10 < counts["judge", "quiet"]
-    assert counts["judge_fixes", "fixed"] > PROGRAMS / 100
+    assert survey.counts["judge found"] > PROGRAMS / 10 < survey.counts["judge quiet"]
+    assert survey.counts["judge_fixes fixed"] > PROGRAMS / 100
 
 
 def test_known_shapes_strides_and_dtypes_are_those_of_torch(tmp_path):

@@ -138,7 +138,15 @@ def test_a_deep_stack_does_not_bury_the_story():
     calls = tuple(call(line, "f()") for line in range(40, 60, 2))
     text = render([describe(gan(blame=event(27, "f()", calls)))], lambda span, number: "f()")
     assert text.count("this call leads to") == 3
-    assert "= note: reached through train.py:44:1, train.py:46:1," in text
+    assert "= note: train.py:44:1 -> train.py:46:1 ->" in text
+
+
+def test_calls_that_lead_to_different_events_are_told_apart():
+    calls = [(40, "the cut"), (42, "the cut"), (44, "the step")]
+    related = [Related("call", f"this call leads to {to}", call(n, "f()").span) for n, to in calls]
+    text = render([describe(gan())._replace(related=tuple(related))], lambda span, number: None)
+    assert "note: train.py:40:1 -> train.py:42:1: this chain of calls leads to the cut\n" in text
+    assert "note: train.py:44:1: this call leads to the step\n" in text
 
 
 def test_control_characters_never_reach_the_terminal():

@@ -38,10 +38,11 @@ GAN_LINES = {
     (TRAIN, 31): "g_loss.backward()",
 }
 
-# Each rule and variant, with the events that `Hazard` lists for it.
+# Each rule and variant, with the events that its module lists.
 SHAPES = [
     ("inplace-on-saved", "", "save backward"),
     ("inplace-on-saved", "", "save"),
+    ("inplace-on-saved", "unseen", "backward"),
     ("untracked-write", "", "save backward"),
     ("untracked-write", "", "save"),
     ("step-before-backward", "", "save backward earlier_backward"),
@@ -63,6 +64,24 @@ SHAPES = [
     ("misplaced-clip", "scaled", ""),
     ("scheduler-before-step", "", "step"),
     ("anomaly-mode-left-on", "", ""),
+    *(("severed-graph", each, "origin backward step") for each in ("term", "parameter")),
+    *(("severed-graph", each, "backward") for each in ("no-graph", "unused", "unused-by-ddp")),
+    *(("severed-graph", each, "") for each in ("no-graph", "unused", "unused-by-ddp", "inference")),
+    ("severed-graph", "frozen", "backward"),
+    ("severed-graph", "inference", "write"),
+    *(
+        ("untrained-parameter", each, "backward step")
+        for each in ("container", "cast", "replaced", "rebuilt", "empty-group", "spare-group")
+    ),
+    ("untrained-parameter", "left-out", "backward step"),
+    ("untrained-parameter", "wrong-network", "backward step"),
+    ("untrained-parameter", "spent", "origin"),
+    ("untrained-parameter", "never-stepped", "backward"),
+    *(("untrained-parameter", v, f) for v in ("no-parameters", "non-leaf") for f in ("origin", "")),
+    ("discarded-gradient", "", "backward step"),
+    ("graph-accumulation", "container", "origin"),
+    ("graph-accumulation", "sum", ""),
+    ("non-finite-gradient", "masked", "backward"),
 ]
 
 
@@ -70,4 +89,5 @@ def shaped(rule, variant, fields, tensor="h", operation="relu"):
     events = {name: event(line, f"{name}()") for line, name in enumerate(fields.split(), 1)}
     if "save" in events:
         events["save"] = Save(events["save"], operation, "output")
-    return Hazard(rule, event(9, "blame()"), variant, tensor, **events)
+    cut = "detach" if rule == "severed-graph" and fields else None
+    return Hazard(rule, event(9, "blame()"), variant, tensor, cut=cut, **events)

@@ -4,8 +4,6 @@ from gradguard.rules import RULES, describe
 
 from tests.rules.hazards import MODELS, SHAPES, call, event, gan, shaped
 
-WARNINGS = {"gradient-leak", "scheduler-before-step", "anomaly-mode-left-on"}
-
 
 def test_the_message_tells_the_story_in_the_users_names():
     finding = describe(gan())
@@ -18,15 +16,12 @@ def test_the_message_tells_the_story_in_the_users_names():
         ("backward", 31),
         ("call", 25),
     ]
-    assert [moment.kind for moment in finding.story] == ["save", "step", "backward"]
+    assert [entry.kind for entry in finding.story] == ["save", "step", "backward"]
     assert "`Linear` needs its weight to pass the gradient back to its input" in finding.why
 
 
-def test_every_rule_has_a_shape_here_and_only_one_is_off():
+def test_every_rule_has_a_shape_here():
     assert {rule for rule, _, _ in SHAPES} == set(RULES)
-    assert [rule.name for rule in RULES.values() if not rule.on_by_default] == [
-        "anomaly-mode-left-on"
-    ]
 
 
 @pytest.mark.parametrize("names", [("h", "relu"), ("", "relu"), ("", "")])
@@ -35,8 +30,9 @@ def test_every_event_is_told_with_or_without_names(shape, names):
     finding = describe(shaped(*shape, *names))
     lines = list(range(1, len(shape[2].split()) + 1))
     assert sorted(place.span.line for place in finding.related) == lines
-    assert sorted(moment.span.line for moment in finding.story) == [*lines, 9]
-    assert finding.severity == ("warning" if finding.rule in WARNINGS else "error")
+    assert sorted(entry.span.line for entry in finding.story) == [*lines, 9]
+    rule = RULES[finding.rule]
+    assert finding.severity == ("error" if shape[1] in rule.raising else rule.severity)
     assert finding.message.startswith("`blame()` ")
     texts = [finding.message, finding.label, finding.why]
     texts += [place.message for place in finding.related] + [m.text for m in finding.story]
@@ -84,7 +80,7 @@ def test_shared_outer_calls_are_left_out_unless_they_lead_to_the_save():
 )
 def test_the_steps_own_backward_is_told_where_it_happens(line, kinds):
     story = describe(gan(earlier_backward=event(line, "d_loss.backward()"))).story
-    assert [moment.kind for moment in story] == [*kinds, "step", "backward"]
+    assert [entry.kind for entry in story] == [*kinds, "step", "backward"]
 
 
 @pytest.mark.parametrize(("line", "words"), [(5, "clears what"), (12, "it runs before")])
@@ -111,7 +107,7 @@ def test_a_run_adds_shape_versions_and_iterations():
     finding = describe(hazard)
     assert finding.message.endswith(
         "(shape [4, 12]; saved at version 1, now at version 2; "
-        "saved in iteration 1, seen in iteration 2)"
+        "saved in iteration 1, now in iteration 2)"
     )
     assert [(m.span.line, m.iteration, m.version) for m in finding.story] == [
         (3, 1, 1),

@@ -1,11 +1,15 @@
 import pytest
 from gradguard.findings import FixPlan
-from gradguard.hazards import Note
+from gradguard.hazards import Note, SavedValue
+from gradguard.reports.hover import finding_markdown, line_hint, note_markdown
 from gradguard.rules import describe
-from gradguard.rules.hover import finding_markdown, note_hint, note_markdown
 from markdown_it import MarkdownIt
 
 from tests.rules.hazards import SHAPES, event, gan, shaped, span
+
+
+def saves(operation, *saved, until=None):
+    return Note("saves", span(3), operation=operation, until=until, saved=saved)
 
 
 def link(span):
@@ -17,21 +21,31 @@ def inline_tokens(markdown):
     return [token for block in blocks for token in block.children or ()]
 
 
-def test_a_hover_tells_the_story_in_order_then_why_then_the_ways_out():
+def test_a_hover_tells_the_story_in_order_then_why_then_the_best_fix():
     fixes = (FixPlan("a", "Move `opt_d.step()`", True), FixPlan("b", "Redo the forward", False))
     text = finding_markdown(describe(gan())._replace(fixes=fixes), link)
     parts = [
         "1. [models.py:14](editor:/project/models.py#L14): `self.fc(x)` saves `disc.fc.weight`",
         "2. [line 27](editor:/project/train.py#L27): `opt_d.step()` overwrites",
         "3. [line 31](editor:/project/train.py#L31): `g_loss.backward()` needs",
+        "to pass the gradient back to its input.  \n",
+        "**Safe fix:** Move `opt_d.step()`  \n",
         "[line 25](editor:/project/train.py#L25)",
-        "to pass the gradient back to its input",
-        "**Ways out.**",
-        "(safe): Move `opt_d.step()`",
-        "(may change what is learned): Redo the forward",
     ]
     positions = [text.index(part) for part in parts]
     assert positions == sorted(positions)
+    assert "Redo the forward" not in text
+    assert "**Possible fix:** Redo" in finding_markdown(
+        describe(gan())._replace(fixes=fixes[1:]), link
+    )
+
+
+def test_a_bare_line_number_never_follows_the_name_of_another_file():
+    finding = describe(gan())
+    here = next(place for place in finding.related if place.role == "call")
+    elsewhere = here._replace(span=here.span._replace(file="/project/main.py"))
+    text = finding_markdown(finding._replace(related=(elsewhere, here)), link)
+    assert text.index("[line 25]") < text.index("[main.py:25]")
 
 
 def test_the_message_is_repeated_only_on_request():
@@ -66,6 +80,7 @@ def test_the_users_text_stays_text(name):
     kinds = [token.type for token in tokens]
     assert set(kinds) <= {
         "text",
+        "hardbreak",
         "code_inline",
         "link_open",
         "link_close",
@@ -75,7 +90,7 @@ def test_the_users_text_stays_text(name):
     assert (kinds.count("link_open"), kinds.count("strong_open")) == (4, 3)
     assert sum(token.content == name for token in tokens if token.type == "code_inline") >= 6
 
-    tokens = inline_tokens(note_markdown(Note("saves", span(1), (name,), name), link))
+    tokens = inline_tokens(note_markdown(saves(name, SavedValue(name)), link))
     assert [token.content for token in tokens if token.type == "code_inline"] == [name, name]
 
 
@@ -83,16 +98,20 @@ def test_the_users_text_stays_text(name):
     ("note", "words"),
     [
         (
-            Note("saves", span(3), ("x", "fc.weight"), "Linear", until=span(9)),
+            saves("Linear", SavedValue("x"), SavedValue("fc.weight"), until=span(9)),
             "`Linear` saves `x` and `fc.weight` for backward. Do not overwrite them before the "
             "backward at [line 9](editor:/project/train.py#L9).",
         ),
-        (Note("saves", span(3), ("its input", "w"), "mul"), "`mul` saves its input and `w` for"),
         (
-            Note("saves", span(3), ("a tensor of its own",), "mul"),
+            saves("mul", SavedValue("", "input"), SavedValue("w")),
+            "`mul` saves its input and `w` for",
+        ),
+        (saves("Sequential", SavedValue("", "output", "ReLU")), "saves ReLU's output for"),
+        (
+            saves("mul", SavedValue("", "internal")),
             "saves a value until its backward",
         ),
-        (Note("saves", span(3), (), "add"), "`add` saves nothing"),
+        (saves("add"), "`add` saves nothing"),
         (Note("safe-write", span(3), ("h",), reason="unsaved"), "no operation has saved `h`"),
         (
             Note("safe-write", span(9), ("h",), reason="released", until=span(7)),
@@ -115,12 +134,13 @@ def test_nothing_is_said_where_nothing_is_known(kind):
 @pytest.mark.parametrize(
     ("kind", "names", "hint"),
     [
-        ("saves", ("x", "fc.weight"), "saves x, fc.weight"),
-        ("saves", ("x", "rnn.weight_ih_l0", "rnn.weight_hh_l0"), "saves x, rnn.weight_ih_l0 +1"),
-        ("saves", ("self.encoder.blocks[0].attention.weight",), "saves 1 tensor"),
+        ("saves", ("x", "fc.weight"), "# saves x, fc.weight"),
+        ("saves", ("x", "a" * 20, "b" * 20), f"# saves x, {'a' * 20} and 1 more"),
+        ("saves", ("a" * 47, "b" * 30), "# saves 2 tensors"),
         ("saves", (), None),
         ("step", ("disc",), None),
     ],
 )
 def test_hints_are_short(kind, names, hint):
-    assert note_hint(Note(kind, span(1), names)) == hint
+    note = saves("f", *map(SavedValue, names)) if kind == "saves" else Note(kind, span(1), names)
+    assert line_hint([note]) == hint

@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from gradguard.rules.needs import purpose
+from gradguard.rules.wording.needs import purpose
 
 
 @pytest.mark.parametrize(

@@ -4,18 +4,23 @@ An example states its outcome in comments: `# <--` on the line to blame, `raises
 where torch raises, and `# prints ...` after each `print`.
 """
 
+import contextlib
 import re
+import runpy
 import traceback
 import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+import gradguard
 import pytest
 import torch
 from gradguard.analysis import analyse, merge
 from gradguard.explain import decode
 from gradguard.rules import RULES
 from gradguard.source.workspace import Workspace
+
+from scripts.rule_lists import LISTS
 
 ROOT = Path(__file__).parents[2]
 SECTIONS = ["What happens", "Example", "Mended", "Fixes to avoid", "Fix safety", "Known limits"]
@@ -81,22 +86,23 @@ def test_an_example_does_on_torch_what_it_says(example, capsys, monkeypatch):
 
 
 @each([example for example in EXAMPLES if example.section in ("Example", "Mended")])
-def test_the_analysis_reports_the_marked_line_and_nothing_else(example, tmp_path):
+def test_the_marked_line_is_reported_and_nothing_else(example, tmp_path, monkeypatch):
     path = tmp_path / "example.py"
     path.write_text(example.code)
     findings = merge([analyse(str(path), Workspace([str(tmp_path)]))])
+    if RULES[example.rule].needs_a_run:
+        assert not findings
+        monkeypatch.setenv("GRADGUARD_CHECK_NAN", "1")
+        with contextlib.suppress(RuntimeError), torch.random.fork_rng(), gradguard.trace() as run:
+            runpy.run_path(str(path))
+        findings = run.findings
     expected = [(example.rule, line) for line in example.lines_with("# <--")]
     assert [(finding.rule, finding.span.line) for finding in findings] == expected
     assert len(expected) == (example.section == "Example")
 
 
-def test_the_index_in_the_docs_lists_every_page():
-    index = ROOT / "docs/rules/README.md"
-    rows = re.findall(
-        r"(?m)^\| \[`(.*?)`\]\((.*?)\) \| (.*?) \| (.*?) \|$", index.read_text("utf-8")
-    )
-    assert [name for name, *_ in rows] == list(RULES)
-    for name, target, summary, severity in rows:
-        rule = RULES[name]
-        assert (index.parent / target).read_text("utf-8") == rule.page()
-        assert (summary, severity) == (rule.summary, rule.severity if rule.on_by_default else "off")
+@pytest.mark.parametrize("name", LISTS)
+def test_the_lists_of_rules_are_up_to_date(name):
+    text = (ROOT / name).read_text("utf-8")
+    assert LISTS[name](text) == text, "run scripts/rule_lists.py"
+    assert LISTS[name](text.replace("stale-graph", "gone")).count("stale-graph") > 0

@@ -1,5 +1,5 @@
 import pytest
-from gradguard.rules.snippets import LIMIT, shorten
+from gradguard.rules.wording.snippets import LIMIT, shorten
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

@@ -108,9 +108,9 @@ def test_impossible_edits_are_refused(spans):
 
 def test_diffs(tmp_path):
     assert diff("a\nb", "a\nc", "x.py") == (
-        "--- x.py\n+++ x.py\n@@ -1,2 +1,2 @@\n a\n"
-        "-b\n\\ No newline at end of file\n+c\n\\ No newline at end of file\n"
+        b"--- x.py\n+++ x.py\n@@ -1,2 +1,2 @@\n a\n"
+        b"-b\n\\ No newline at end of file\n+c\n\\ No newline at end of file\n"
     )
     assert diff(((1, "a"), (3, "b")), ((1, "a"), (3, "c")), "x.ipynb") == (
-        "--- x.ipynb:cell 3\t\n+++ x.ipynb:cell 3\t\n@@ -1 +1 @@\n-b\n+c\n"
+        b"--- x.ipynb:cell 3\t\n+++ x.ipynb:cell 3\t\n@@ -1 +1 @@\n-b\n+c\n"
     )

@@ -6,7 +6,14 @@ import textwrap
 import gradguard
 import pytest
 
-from tests.tracer.programs import PRELUDE, Outcome
+from tests.tracer import stand_in
+from tests.tracer.programs import DEVICE, PRELUDE, Outcome, default_device
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _install_device(tmp_path_factory):
+    if DEVICE == stand_in.NAME:
+        stand_in.install(stand_in.build(tmp_path_factory.mktemp("device")))
 
 
 @pytest.fixture(params=["fast", "portable"])
@@ -24,7 +31,7 @@ def execute(tmp_path):
         path = tmp_path / f"program{next(numbers)}.py"
         path.write_text(PRELUDE + textwrap.dedent(source), "utf-8")
         try:
-            with around or contextlib.nullcontext():
+            with around or contextlib.nullcontext(), default_device():
                 return path, runpy.run_path(str(path)), None
         except Exception as error:
             return path, {}, error

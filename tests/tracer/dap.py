@@ -10,7 +10,7 @@ import threading
 
 import gradguard
 
-_PATIENCE = 180
+_TIMEOUT_SECONDS = 180
 
 
 class Debugger:
@@ -79,7 +79,7 @@ class Debugger:
 
     def _next(self, is_wanted):
         while not (found := [message for message in self._unread if is_wanted(message)]):
-            self._unread.append(self._inbox.get(timeout=_PATIENCE))
+            self._unread.append(self._inbox.get(timeout=_TIMEOUT_SECONDS))
         self._unread.remove(found[0])
         return found[0]
 

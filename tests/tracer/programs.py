@@ -1,11 +1,20 @@
 """Runs programs that carry marks: `# @RULE` for the blame, `# @saved` for the save."""
 
+import contextlib
 import os
 import re
 import subprocess
 import sys
 import textwrap
 from typing import NamedTuple
+
+import pytest
+import torch
+
+# The default device of the programs that `run` and `execute` get: "cpu", "cuda" or "standin".
+DEVICE = os.environ.get("GRADGUARD_TEST_DEVICE", "cpu")
+TORCH = tuple(int(number) for number in torch.__version__.split(".")[:2])
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
 PRELUDE = """\
 import numpy as np, torch, torch.nn.functional as F
@@ -55,12 +64,41 @@ class Outcome(NamedTuple):
         assert not self.findings, self.stderr
 
 
+def default_device():
+    return contextlib.nullcontext() if DEVICE == "cpu" else torch.device(DEVICE)
+
+
+def only_on(*devices):
+    return pytest.mark.skipif(DEVICE not in devices, reason=f"runs only on {' or '.join(devices)}")
+
+
+def since_torch(*version):
+    return pytest.mark.skipif(version > TORCH, reason=f"needs torch {version[0]}.{version[1]}")
+
+
+def named(programs, **marks):
+    """Parametrizes a test by `name`. A mark's key is a name, with underscores for its dashes."""
+    assert {key.replace("_", "-") for key in marks} <= set(programs)
+    each = [pytest.param(name, marks=marks.get(name.replace("-", "_"), ())) for name in programs]
+    return pytest.mark.parametrize("name", each)
+
+
 def check_pair(run, source, wrong, right):
     """The program has its marked findings, and none once `wrong` is replaced by `right`."""
     assert wrong in source
     outcome = run(source)
     outcome.assert_as_marked()
     run(source.replace(wrong, right)).assert_clean()
+    return outcome
+
+
+def check_same_weights(run, execute, source):
+    """The program has no finding, and leaves `net` as it does untraced, to the bit."""
+    outcome, (_, plain, error) = run(source), execute(source)
+    assert error is None
+    outcome.assert_clean()
+    traced = outcome.variables["net"].state_dict()
+    torch.testing.assert_close(traced, plain["net"].state_dict(), rtol=0, atol=0)
     return outcome
 
 

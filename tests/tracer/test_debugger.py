@@ -29,10 +29,14 @@ def test_stops_at_the_backward_and_then_before_the_write(tmp_path):
         assert (stopped["reason"], frame["line"]) == ("exception", 8)
         assert session.evaluate(frame, "i") == "3"
         story = session.request("exceptionInfo", threadId=session.thread)
-        line = json.loads(record.read_text())
+        line = json.loads(record.read_text().splitlines()[-1])
         assert session.event("gradguardFinding")["body"] == line
         assert story["exceptionId"] == "gradguard: inplace-on-saved"
-        assert story["description"] == line["run"]["text"].rstrip()
+        message, why, first, *_ = story["description"].splitlines()
+        assert message == line["message"]
+        assert line["why"].startswith(why.removeprefix("Why: "))
+        assert first.startswith("1. train.py:6: `w.exp()` saves")
+        assert "gradguard explain" not in line["run"]["text"]
         session.request("continue", threadId=session.thread)
         assert session.event("exited")["body"]["exitCode"] == 1
     hit = line["run"]["write"]

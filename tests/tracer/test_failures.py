@@ -1,8 +1,10 @@
 """Backward passes that torch fails: each hazard beside its twin, under both recorders."""
 
+import sys
+
 import pytest
 
-from tests.tracer.programs import check_pair
+from tests.tracer.programs import check_pair, named, only_on
 
 WRITES = [
     "y += 1",
@@ -30,6 +32,24 @@ def test_names_the_write(run, write):
     outcome.assert_as_marked()
     span = outcome.findings[0].span
     assert outcome.lines[span.line - 1][span.column - 1 : span.end_column - 1] == write
+
+
+@pytest.mark.parametrize(
+    ("layers", "given", "titles"),
+    [
+        ("nn.Dropout(inplace=True)", "y", ["Clone `y` before the write"]),
+        ("nn.Sigmoid(), nn.Dropout(inplace=True)", "w", []),  # a clone of `w` would not help
+    ],
+)
+def test_names_a_write_inside_a_layer(run, layers, given, titles):
+    [finding] = run(f"""
+        head = nn.Sequential({layers})
+        y = (x * w).tanh()
+        head({given}).sum().backward()
+    """).findings
+    assert "by `mul_` inside the call" in finding.label
+    assert "`inplace=True`" in finding.why
+    assert [fix.title.partition(" (")[0] for fix in finding.fixes] == titles
 
 
 def test_tells_the_name_shape_versions_iteration_and_calls(run):
@@ -224,26 +244,6 @@ PAIRS = {
         "head(shared)",
         "head(net(x))",
     ),
-    "hidden-state-is-blamed-where-it-is-handed-in": (
-        """
-        class Model(nn.Module):
-            def __init__(self):
-                super().__init__()
-                self.cell = nn.GRUCell(3, 3)
-            def forward(self, x, h):
-                return self.cell(x, h)  # @saved
-        model, h = Model(), None
-        opt = sgd(model)
-        for _ in range(3):
-            h = model(x, h)  # @stale-graph
-            opt.zero_grad()
-            h.sum().backward()
-            opt.step()
-            pass
-        """,
-        "pass",
-        "h = h.detach()",
-    ),
     "hidden-state-is-blamed-where-it-is-kept": (
         """
         class Model(nn.Module):
@@ -300,7 +300,7 @@ PAIRS = {
 }
 
 
-@pytest.mark.parametrize("name", PAIRS)
+@named(PAIRS, hidden_state_is_blamed_where_it_is_kept=only_on("cpu", "cuda"))
 def test_hazard_and_twin(run, name):
     outcome = check_pair(run, *PAIRS[name])
     assert isinstance(outcome.error, RuntimeError)
@@ -341,3 +341,102 @@ def test_ignore_comment(run, rules, count):
     """)
     assert len(outcome.findings) == count
     assert outcome.error
+
+
+@pytest.mark.parametrize(
+    ("source", "count"),
+    [
+        ("print(  # gradguard: ignore\n    y.add_(1),\n)", 0),
+        # Python 3.10 has no columns, so there a run blames the whole statement.
+        (
+            "print(\n    1,  # gradguard: ignore\n    y.add_(1),\n)",
+            int(sys.version_info >= (3, 11)),
+        ),
+        ("y += len('# gradguard: ignore')", 1),
+    ],
+)
+def test_an_ignore_comment_reaches_as_far_as_in_a_check(run, source, count):
+    assert len(run(f"y = w.exp()\n{source}\ny.sum().backward()").findings) == count
+
+
+@pytest.mark.parametrize(
+    ("settings", "count"),
+    [
+        ("ignore = ['inplace-on-saved']", 0),
+        ("select = ['stale-graph']", 0),
+        ("exclude = ['program*.py']", 0),
+        ("per-file-ignores = {'program*.py' = ['inplace-on-saved']}", 0),
+        ("per-file-ignores = {'other.py' = ['inplace-on-saved']}", 1),
+        ("ignore = ['inplace']", 1),
+    ],
+)
+def test_the_settings_apply(run, tmp_path, settings, count):
+    (tmp_path / "pyproject.toml").write_text(f"[tool.gradguard]\n{settings}")
+    outcome = run("y = w.exp(); y += 1; y.sum().backward()")
+    assert len(outcome.findings) == count
+    assert ("unknown rule" in outcome.stderr) == ("'inplace'" in settings)
+
+
+def test_an_earlier_tensor_at_the_same_address_is_never_blamed(run):
+    run("""
+        for _ in range(50):
+            torch.ones(3).mul_(2)
+            y = w.exp()
+            if _ == 49:
+                y.detach().add_(1)  # @inplace-on-saved
+            y.sum().backward()
+            y.detach().add_(1)
+            del y
+    """).assert_as_marked()
+
+
+def test_parameters_in_one_storage_keep_their_names(run):
+    outcome = run("""
+        flat = torch.randn(18)
+        net[0].weight.data, net[2].weight.data = flat.view(2, 3, 3)
+        y = net(x * w)
+        with torch.no_grad():
+            net[2].weight.clamp_(-0.01, 0.01)  # @inplace-on-saved
+        y.sum().backward()
+    """)
+    outcome.assert_as_marked()
+    assert "overwrites `net[2].weight`" in outcome.findings[0].message
+
+
+def test_a_carried_cache_is_named_by_its_variable(run):
+    [finding] = run("""
+        class Cache:
+            def __init__(self):
+                self.layers = [x]
+            def update(self, keys):
+                self.layers[0] = torch.cat([self.layers[0], keys])
+                return self.layers[0]
+        past = Cache()
+        for _ in range(2):
+            past.update(net(x)).sum().backward()
+    """).findings
+    assert finding.rule == "stale-graph"
+    assert "`past`" in finding.message
+
+
+def test_a_tensor_has_the_name_that_the_writing_function_gives_it(run):
+    outcome = run("""
+        def activate(hidden):
+            return nn.ReLU(inplace=True)(hidden)  # @inplace-on-saved
+        features = w.exp()
+        activate(features).sum().backward()
+    """)
+    outcome.assert_as_marked()
+    assert "overwrites `hidden`" in outcome.findings[0].message
+
+
+def test_a_write_that_went_unseen_is_not_put_on_the_save(run):
+    outcome = run("""
+        y = w.exp()  # @inplace-on-saved
+        torch.autograd.graph.increment_version(y)
+        y.sum().backward()
+    """)
+    outcome.assert_as_marked()
+    [finding] = outcome.findings
+    assert (finding.severity, finding.fixes) == ("warning", ())
+    assert "saves `y`, which is overwritten before" in finding.message

@@ -53,7 +53,9 @@ def test_pytest_fails_a_test_with_a_finding(tmp_path):
             torch.ones(1, requires_grad=True).zero_()
         """,
     )
-    done = python(tmp_path, "-m", "pytest", "--gradguard", "-p", "no:hypothesispytest", "-r", "N")
+    options = "--gradguard", "-p", "no:hypothesispytest", "-r", "N"
+    done = python(tmp_path, "-m", "pytest", *options, GRADGUARD_RECORD="record")
+    assert "gradguard explain" not in done.stdout  # the editor installs no such command
     assert "3 failed, 1 passed" in done.stdout
     assert done.stdout.count("error[untracked-write]") == 2
     assert done.stdout.count("error[inplace-on-leaf]") == 1
@@ -74,7 +76,10 @@ def test_without_the_flag_pytest_loads_none_of_the_tracer(tmp_path):
 
 def test_load_ext_in_a_real_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    manager = KernelManager(ip="127.0.0.1", connection_file=str(tmp_path / "kernel.json"))
+    monkeypatch.chdir(tmp_path)
+    # Jupyter picks TCP ports before the kernel binds them, and another test may take one.
+    address = {"ip": "127.0.0.1"} if sys.platform == "win32" else {"transport": "ipc", "ip": "k"}
+    manager = KernelManager(connection_file=str(tmp_path / "kernel.json"), **address)
     manager.kernel_spec.argv = [sys.executable, "-m", "ipykernel", "-f", "{connection_file}"]
     manager.start_kernel(cwd=str(tmp_path))
     client = manager.blocking_client()

@@ -54,7 +54,7 @@ def test_the_program_sees_what_python_would_show_it(tmp_path, arguments):
         "raise SystemExit('goodbye')",
         "def f(): raise ValueError('no') from KeyError()\nf()",
         "import sys; sys.excepthook = lambda *error: print(error[2].tb_lineno); 1 / 0",
-        "import signal; signal.raise_signal(signal.SIGINT)",
+        "from signal import *; signal(SIGINT, default_int_handler); raise_signal(SIGINT)",
         "def (",
     ],
 )
@@ -71,7 +71,7 @@ def test_the_story_comes_before_torchs_own_traceback_and_into_the_report(tmp_pat
     plain = python(tmp_path, "main.py")
     assert traced.returncode == plain.returncode == 1
     assert traced.stderr.startswith("error[inplace-on-saved]")
-    assert traced.stderr.endswith("\n\n" + plain.stderr)
+    assert traced.stderr.endswith("`gradguard explain inplace-on-saved`\n\n" + plain.stderr)
     [finding] = json.loads((tmp_path / "report.json").read_text())["findings"]
     assert (finding["file"], finding["line"]) == ("main.py", 4)
     assert [(r["role"], r["line"]) for r in finding["related"]] == [("saved", 3), ("backward", 5)]
@@ -86,8 +86,83 @@ def test_findings_survive_a_kill(tmp_path):
         process.stdout.readline()
         process.kill()
         assert process.wait() == -signal.SIGKILL
-    [finding] = json.loads((tmp_path / "report.json").read_text())["findings"]
-    assert finding["rule"] == "untracked-write"
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert [finding["rule"] for finding in report["findings"]] == ["untracked-write"]
+    assert report["summary"] == {"backwards": 1, "end": "cut-off"}
+
+
+LOOP = """
+    import torch
+    w = torch.ones(3, requires_grad=True)
+    try:
+        for i in range(5):
+            y = w.exp()
+            if i == 2:
+                y.data.mul_(2)
+            y.sum().backward()
+            print(i, end="")
+    finally:
+        print(" closed")
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "status", "printed", "summary", "closing"),
+    [
+        ("", ["main.py"], 0, "", (0, "finished"), "no backward ran"),
+        (
+            "exit(3)",
+            [sys.executable, "main.py"],
+            3,
+            "",
+            (0, "failed"),
+            "no backward ran; the program failed before the end",
+        ),
+        (
+            LOOP,
+            ["--stop-after", "2", "main.py"],
+            0,
+            "01 closed\n",
+            (2, "stopped"),
+            "no findings in 2 backwards; stopped by --stop-after",
+        ),
+        (
+            LOOP,
+            [sys.executable, "main.py"],
+            1,
+            "01234 closed\n",
+            (5, "finished"),
+            "1 finding in 5 backwards",
+        ),
+    ],
+    ids=["idle", "failed", "stopped", "finding in a command"],
+)
+def test_the_end_says_what_was_checked(
+    tmp_path, source, arguments, status, printed, summary, closing
+):
+    write(tmp_path, main=source)
+    options = ("--fail-on-findings", "--report", "report.json")
+    done = gradguard_run(tmp_path, *options, *arguments, GRADGUARD_RECORD="record")
+    assert (done.returncode, done.stdout) == (status, printed)
+    assert done.stderr.splitlines()[-1] == f"gradguard: {closing}"
+    assert "gradguard explain" not in done.stderr  # with a record, the run is the editor's
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["summary"] == {"backwards": summary[0], "end": summary[1]}
+    # Readers of version 1 take each line of the record for a finding.
+    lines = (tmp_path / "record").read_text().splitlines()
+    assert [json.loads(line)["rule"] for line in lines] == [f["rule"] for f in report["findings"]]
+
+
+def test_a_command_comes_from_path_unless_a_file_has_its_name(tmp_path):
+    (tmp_path / "bin").mkdir()
+    tool = tmp_path / "bin/train"
+    tool.write_text(f"#!{sys.executable}\nimport os, sys; print(sys.argv[1:], flush=True)\n")
+    tool.write_text(tool.read_text() + f"os.kill(os.getpid(), {signal.SIGTERM:d})")
+    tool.chmod(0o755)
+    done = gradguard_run(tmp_path, "train", "--report", PATH=str(tool.parent))
+    assert (done.returncode, done.stdout) == (-signal.SIGTERM, "['--report']\n")
+    (tmp_path / "train").write_text("print('the file')")
+    assert gradguard_run(tmp_path, "train", PATH=str(tool.parent)).stdout == "the file\n"
 
 
 def refusal(done):
@@ -104,6 +179,10 @@ def refusal(done):
         (["--report", "no/r.json", "main.py"], {}, "cannot write the report 'no/r.json'"),
         (["--report", ".", "main.py"], {}, "not a regular file"),
         (["--report", "main.py", "main.py"], {}, "would overwrite"),
+        (["--stop-after", "0", "main.py"], {}, "number of backwards, from 1, not '0'"),
+        (["--stop-after=-1", "main.py"], {}, "not '-1'"),
+        (["--stop-after", "main.py"], {}, "not 'main.py'"),
+        ([sys.executable, "-I", "main.py"], {}, "cannot trace `python -I`"),
         (["main.py"], {"GRADGUARD_RECORDER": "quick"}, "'quick', not 'fast' or 'portable'"),
         (["main.py"], {"GRADGUARD_STOP_AT": "[]"}, "cannot use GRADGUARD_STOP_AT"),
         (["main.py"], {"GRADGUARD_RECORD": "no/r.jsonl"}, "cannot write the record"),
@@ -112,6 +191,12 @@ def refusal(done):
 def test_bad_input_gets_one_line_before_the_program_starts(tmp_path, arguments, environment, cause):
     write(tmp_path, main="print('started')")
     assert cause in refusal(gradguard_run(tmp_path, *arguments, **environment))
+
+
+def test_a_mistake_in_the_settings_stops_the_run_before_it_starts(tmp_path):
+    write(tmp_path, main="print('started')")
+    (tmp_path / "pyproject.toml").write_text("[tool.gradguard]\nexlude = []")
+    assert "unknown key `exlude`" in refusal(gradguard_run(tmp_path, "main.py"))
 
 
 def test_no_torch_and_an_old_torch(tmp_path):
@@ -134,7 +219,7 @@ def test_a_childs_own_sitecustomize_still_runs(tmp_path):
     write(
         tmp_path, main=f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
     )
-    path = {"PYTHONPATH": str(tmp_path / "site")}
+    path = {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *sys.path])}
     traced = gradguard_run(tmp_path, "main.py", **path)
     assert (traced.stdout, traced.stderr) == (python(tmp_path, "main.py", **path).stdout, "")
 
@@ -142,3 +227,25 @@ def test_a_childs_own_sitecustomize_still_runs(tmp_path):
 def test_importing_gradguard_imports_nothing_else(tmp_path):
     code = "import sys; old = {*sys.modules}; import gradguard; print(*{*sys.modules} - old)"
     assert set(python(tmp_path, "-c", code).stdout.split()) <= {"gradguard", "__future__"}
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGURG"), reason="there it ends only the thread")
+def test_a_stop_in_a_thread_ends_the_program(tmp_path):
+    write(
+        tmp_path,
+        main="""
+        import queue, threading, torch
+        results = queue.Queue()
+        def train():
+            while True:
+                torch.ones(1, requires_grad=True).backward()
+        try:
+            threading.Thread(target=train).start()
+            results.get()
+        finally:
+            print("closed")
+        """,
+    )
+    done = gradguard_run(tmp_path, "--stop-after", "2", "main.py")
+    assert (done.returncode, done.stdout) == (0, "closed\n")
+    assert done.stderr == "gradguard: no findings in 2 backwards; stopped by --stop-after\n"

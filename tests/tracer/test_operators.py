@@ -11,6 +11,7 @@ import gradguard
 import pytest
 import torch
 from gradguard.tracer import activation
+from gradguard.tracer.flow import survey
 from gradguard.tracer.tensors import storage_of
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -76,7 +77,9 @@ def plain_outcomes():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_results_are_the_same_and_every_write_is_logged(recorder, capsys):
+def test_results_are_the_same_and_every_write_is_logged(recorder, capsys, monkeypatch):
+    for budget in ("_OPERATORS", "_MOST_OPERATORS"):  # so that the survey's kernels get all calls
+        monkeypatch.setattr(survey, budget, 10**9)
     expected, changed, missed, writes = plain_outcomes(), set(), set(), 0
     with gradguard.trace():
         log = activation.session._log

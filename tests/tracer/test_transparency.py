@@ -9,10 +9,11 @@ import warnings
 import gradguard
 import pytest
 import torch
-from gradguard.tracer import activation, hidden, history, writes
+from gradguard.tracer import activation, clock, hidden_writes, writes
 from gradguard.tracer.recorders import fast
+from gradguard.tracer.watchers import arrays
 
-from tests.tracer.programs import check_pair
+from tests.tracer.programs import TORCH, check_pair, gradguard_run, only_on, since_torch, write
 
 TRAINING = """
         from torch.utils.checkpoint import checkpoint
@@ -26,7 +27,8 @@ TRAINING = """
             nn.TransformerEncoderLayer(4, 2, 8),
         ])
         opt = torch.optim.AdamW(net.parameters(), foreach=True)
-        for batch, label in DataLoader(Data(range(8)), 2, shuffle=True, num_workers=1):
+        workers = dict(num_workers=1, multiprocessing_context="fork")
+        for batch, label in DataLoader(Data(range(8)), 2, shuffle=True, **workers):
             opt.zero_grad()
             y = checkpoint(net[2], net[1](net[0](batch))[0], use_reentrant=False)
             with torch.autocast("cpu"):
@@ -38,6 +40,7 @@ TRAINING = """
 """
 
 
+@only_on("cpu")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_weights_and_random_numbers_are_the_same_to_the_bit(run, execute):
     outcome = run(TRAINING)
@@ -93,7 +96,10 @@ def test_patched_functions_still_script_pickle_and_obey_the_default_device(run):
                 return a
             torch.jit.trace(fill, x.clone())
             torch.nested.nested_tensor([x, x[:2]]).relu_()
-            for function in (torch.from_numpy, torch.as_tensor, nn.utils.clip_grad_norm_):
+            for function in (
+                torch.from_numpy, torch.as_tensor, nn.utils.clip_grad_norm_, torch.Tensor.numpy,
+                torch.is_anomaly_enabled, torch.set_anomaly_enabled,
+            ):
                 assert pickle.loads(pickle.dumps(function)) == function
             with torch.device("meta"):
                 assert torch.as_tensor([1.0]).add_(1).is_meta
@@ -129,14 +135,16 @@ def test_no_tensor_is_kept_alive_even_by_a_finding(run):
     assert outcome.variables["alive"] == [None] * 3
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="3.10 adds caches to functions as they age")
 def test_memory_is_flat_once_the_logs_are_full(execute, monkeypatch):
     for module, limit in (
         (writes, "_KEPT_WRITES"),
         (writes, "_KEPT_STEPS"),
-        (hidden, "_KEPT_WRITES"),
-        (history, "_KEPT_BACKWARDS"),
+        (hidden_writes, "_KEPT_WRITES"),
+        (clock, "_KEPT_BACKWARDS"),
     ):
         monkeypatch.setattr(module, limit, 20)
+    monkeypatch.setattr(arrays, "_PAUSE_FACTOR", -1)  # else the time decides when it compares
     train = execute("""
         def train(steps):
             for _ in range(steps):
@@ -179,8 +187,8 @@ def test_a_fast_recorder_that_fails_its_self_test_gives_way(execute, monkeypatch
     monkeypatch.setenv("GRADGUARD_RECORDER", "fast")
     with gradguard.trace():
         assert activation.session.recorder.name == "fast"
-    operators = [each for each in fast._writing_operators() if each[1].operation != "tanh_"]
-    monkeypatch.setattr(fast, "_writing_operators", lambda: operators)
+    operators = [each for each in fast._operators_to_wrap() if each[1].operation != "tanh_"]
+    monkeypatch.setattr(fast, "_operators_to_wrap", lambda: operators)
     with gradguard.trace() as trace:
         assert activation.session.recorder.name == "portable"
         execute("y = w.exp(); y.tanh_(); y.sum().backward()")
@@ -189,11 +197,82 @@ def test_a_fast_recorder_that_fails_its_self_test_gives_way(execute, monkeypatch
 
 
 def test_an_error_of_ours_does_not_reach_the_program(execute, monkeypatch, capsys):
-    monkeypatch.setattr(history.History, "begin_backward", None)
+    monkeypatch.setattr(clock.Clock, "begin_backward", None)
     _, variables, error = execute("[w.sum().backward() for _ in range(2)]", gradguard.trace())
     assert error is None
     assert variables["w"].grad.tolist() == [2, 2, 2]
     assert capsys.readouterr().err.count("internal error") == 1
+
+
+def test_gradients_are_followed_again_after_an_error_of_ours(execute, monkeypatch, capsys):
+    monkeypatch.setattr(clock.Clock, "begin_backward", clock.Clock.begin_backward)
+    source = """
+        from gradguard.tracer.clock import Clock
+        opt, begin, Clock.begin_backward = sgd(net), Clock.begin_backward, None
+        for i in range(4):
+            net(x).sum().backward()
+            opt.step()
+            Clock.begin_backward = begin
+    """
+    execute(source, trace := gradguard.trace())
+    assert [finding.rule for finding in trace.findings] == ["missing-zero-grad"]
+    assert capsys.readouterr().err.count("internal error") == 1
+
+
+def test_a_closure_keeps_its_attributes(run):
+    run("""
+        import inspect
+        class Counting(torch.optim.SGD):
+            def step(self, closure):
+                closure.calls += closure.__name__ == "evaluate_loss"
+                assert inspect.isfunction(closure) and not inspect.signature(closure).parameters
+                closure()
+                super().step()
+        def evaluate_loss():
+            net(x).sum().backward()
+        evaluate_loss.calls = 0
+        Counting(net.parameters(), lr=0.1).step(evaluate_loss)
+        assert evaluate_loss.calls == 1
+    """).assert_clean()
+
+
+def test_the_program_does_not_take_itself_for_debugged(run):
+    outcome = run("import sys; shared = torch.from_numpy(np.ones(3)); tracer = sys.gettrace()")
+    assert outcome.variables["tracer"] is sys.gettrace()
+
+
+def test_deep_graphs_and_threads_that_each_train_do_not_crash(tmp_path):
+    write(
+        tmp_path,
+        main="""
+        import sys, threading, torch
+        def deep():
+            h = torch.ones(1, requires_grad=True)
+            for _ in range(10_000):
+                h = h * 1.0001
+            h.backward()
+        def train():
+            net = torch.nn.Linear(4, 8)
+            opt = torch.optim.SGD(net.parameters(), 0.01)
+            for i in range(500):
+                opt.zero_grad()
+                net(torch.ones(3, 4)).square().mean().backward()
+                opt.step()
+                if i == 0:
+                    all_have_begun.wait()
+        all_have_begun = threading.Barrier(4)
+        torch.optim.SGD([torch.ones(1)], 0.1).zero_grad()
+        threading.stack_size(1 << 20)
+        for work in ([deep], [train] * 4):
+            threads = [threading.Thread(target=each) for each in work]
+            [thread.start() for thread in threads]
+            [thread.join() for thread in threads]
+        """,
+    )
+    done = gradguard_run(tmp_path, "main.py")
+    assert done.returncode == 0
+    [notice] = done.stderr.splitlines()
+    assert "with several threads that train, the run does not check" in notice
 
 
 def test_recording_goes_on_after_a_step_that_raised(run):
@@ -227,7 +306,7 @@ PLACES = {
     ),
     "autocast": (
         """
-        with torch.autocast("cpu"):
+        with torch.autocast(x.device.type):
             y = net(x).sigmoid()  # @saved
             y *= 2  # @inplace-on-saved
         y.sum().backward()
@@ -308,7 +387,7 @@ def test_torch_compile_compiles_the_same_graphs_and_the_bug_is_found(run, execut
         train(), train()
         double = torch.compile(lambda a: torch.from_numpy(a) * 2, backend=backend, fullgraph=True)
         double(np.ones(2))
-        torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+        torch.cond(x.sum() > 0, lambda a: a.sin(), lambda a: a.cos(), (x,))
         late = model(x).sum()  # @saved
         opt.zero_grad()
         model(x).sum().backward()
@@ -324,8 +403,50 @@ def test_torch_compile_compiles_the_same_graphs_and_the_bug_is_found(run, execut
     assert torch.equal(outcome.variables["net"][0].weight, plain["net"][0].weight)
 
 
+@pytest.mark.filterwarnings("ignore:Error detected in")
+@pytest.mark.parametrize("recorder", ["fast"])  # torch takes a mode off while it compiles
+def test_a_write_inside_compiled_code_is_found_on_its_line(run):
+    source = """
+        torch.compiler.reset()
+        def gate(a):
+            y = net(a).sigmoid()  # @saved
+            y *= a  # @inplace-on-saved
+            return y
+        torch.compile(lambda a: gate(a) + 1, backend="aot_eager")(x).sum().backward()
+    """
+    check_pair(run, source, "y *= a", "y = y * a")
+
+
+@pytest.mark.skipif(TORCH == (2, 6), reason="there the finding is on the compiled function's head")
+def test_a_compiled_step_is_watched(run):
+    source = """
+        torch.compiler.reset()
+        opt = sgd(net)
+        @torch.compile(backend="aot_eager")
+        def update():
+            opt.step()  # @missing-zero-grad
+            pass
+        for _ in range(3):
+            net(x).sum().backward()
+            update()
+    """
+    check_pair(run, source, "pass", "opt.zero_grad()")
+
+
+@since_torch(2, 5)
+@pytest.mark.filterwarnings("ignore")
+def test_flex_attention_gives_the_same(run, execute):
+    source = """
+        from torch.nn.attention.flex_attention import flex_attention
+        q = torch.randn(1, 1, 16, 16)
+        result = flex_attention(q, q, q)
+    """
+    assert torch.equal(run(source).variables["result"], execute(source)[1]["result"])
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_lightning(run):
+    pytest.importorskip("lightning")
     source = """
         import lightning
         class Automatic(lightning.LightningModule):
@@ -361,3 +482,27 @@ def test_lightning(run):
         lightning.Trainer(**quiet).fit(model, torch.stack([x] * 3))
     """
     check_pair(run, source, "backward(score)", "backward(self.critic(fake).sum())")
+
+
+def test_warnings_name_the_programs_own_lines(run, execute):
+    source = """
+        import warnings
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("default")
+            for _ in range(2):
+                w[:1].std()
+                w[1:2].std()
+                (w * 2).grad
+        places = [(each.filename == __file__, each.lineno) for each in caught]
+    """
+    assert run(source).variables["places"] == execute(source)[1]["places"] != []
+
+
+@only_on("cpu")
+def test_subclasses_are_made_as_usual_while_operators_are_watched(run, recorder):
+    run(f"""
+        class Own(torch.Tensor): pass
+        assert type(w.as_subclass(Own) + 1) is type(nn.Parameter(w).as_subclass(Own)) is Own
+        assert {recorder == "portable"} or type(Own(np.ones(2))) is type(Own([1, 2])) is Own
+        assert torch.Tensor.grad is torch._C.TensorBase.grad
+    """).assert_clean()

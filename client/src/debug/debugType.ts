@@ -1,20 +1,37 @@
 /** The debug type `gradguard`: the bundled debugpy, running the program under the tracer. */
 
+import { isUtf8 } from "node:buffer";
 import { randomUUID } from "node:crypto";
 import * as fs from "node:fs";
 import * as path from "node:path";
 import * as vscode from "vscode";
 import type { Bundle } from "../bundle";
 import { UserError } from "../errors";
-import { reportingErrors } from "../notifications";
+import { notify, reportingErrors } from "../notifications";
 import type { Interpreters } from "../python/interpreters";
-import { checked, type DebugpyLaunch, environmentOf, forDebugpy, type Launch } from "./launch";
-
-export const DEBUG_TYPE = "gradguard";
+import { RUN_WRITE } from "../server/protocol";
+import type { Server } from "../server/server";
+import { parseEnvFile } from "./envFile";
+import {
+  type CheckedLaunch,
+  checked,
+  DEBUG_TYPE,
+  type DebugpyLaunch,
+  environmentOf,
+  forChild,
+  forDebugpy,
+  isChild,
+  type Launch,
+  type Stop,
+  type Variables,
+} from "./launch";
+import { launchOf } from "./scripts";
+import { activeScript, launchOn, requireTrust } from "./starting";
 
 export function registerDebugType(
   bundle: Bundle,
   interpreters: Interpreters,
+  server: Server,
   recordFolder: string,
 ): vscode.Disposable {
   async function resolve(
@@ -28,26 +45,33 @@ export function registerDebugType(
         throw new UserError(`${needed} does not exist.`);
       }
     }
-    const env = environmentOf(launch, process.env);
-    const python = await interpreters.forRun(folder, launch.python, env);
+    const inherited = environmentOf(terminalVariables(launch, folder), process.env);
+    const fromFile = readEnvFile(launch, folder, environmentOf(launch.env, inherited));
+    const env = environmentOf({ ...fromFile, ...launch.env }, inherited);
     return forDebugpy(launch, {
       paths: path,
-      env: process.env,
-      python: python.path,
-      package: bundle.package,
+      inherited,
+      fromFile,
+      python: (await interpreters.forRun(folder, launch.python, env)).path,
+      bundle,
       record: path.join(recordFolder, `${randomUUID()}.jsonl`),
+      stop: await stopOf(launch, server),
     });
   }
 
   return vscode.Disposable.from(
     vscode.debug.registerDebugConfigurationProvider(DEBUG_TYPE, {
-      // F5 with no launch.json comes with an empty configuration.
-      resolveDebugConfiguration: (_folder, configuration) =>
-        configuration.type
-          ? configuration
-          : reportingErrors(() => ({ ...configuration, ...launchOf(activeScript().fsPath) })),
+      resolveDebugConfiguration(_folder, configuration) {
+        if (!configuration.type) {
+          // F5 with no launch.json comes with an empty configuration.
+          return reportingErrors(() => ({ ...configuration, ...launchOn(activeScript()) }));
+        }
+        return isChild(configuration) ? forChild(configuration) : configuration;
+      },
       resolveDebugConfigurationWithSubstitutedVariables: (folder, configuration) =>
-        reportingErrors(() => resolve(folder, configuration)),
+        isChild(configuration)
+          ? configuration
+          : reportingErrors(() => resolve(folder, configuration)),
     }),
     vscode.debug.registerDebugConfigurationProvider(
       DEBUG_TYPE,
@@ -56,56 +80,78 @@ export function registerDebugType(
     ),
     vscode.debug.registerDebugAdapterDescriptorFactory(DEBUG_TYPE, {
       createDebugAdapterDescriptor: ({ configuration }) =>
-        new vscode.DebugAdapterExecutable((configuration as DebugpyLaunch).python, [
-          bundle.debugAdapter,
-        ]),
+        isChild(configuration)
+          ? new vscode.DebugAdapterServer(configuration.connect.port, configuration.connect.host)
+          : new vscode.DebugAdapterExecutable((configuration as DebugpyLaunch).python, [
+              bundle.debugAdapter,
+            ]),
     }),
   );
 }
 
-/** Runs a script, with its arguments if launch.json has a gradguard configuration for it. */
-export async function debugFile(script: vscode.Uri = activeScript()): Promise<boolean> {
-  requireTrust();
-  const folder = vscode.workspace.getWorkspaceFolder(script);
-  const launch = (folder && savedLaunchOf(script, folder)) ?? launchOf(script.fsPath);
-  return vscode.debug.startDebugging(folder, launch);
-}
-
-function requireTrust(): void {
-  if (!vscode.workspace.isTrusted) {
-    throw new UserError("An instrumented run executes your code: trust the workspace first.");
+/** By now VS Code has saved the files, so the write is looked for in what will run. */
+async function stopOf({ stopAtWrite }: Launch, server: Server): Promise<Stop | undefined> {
+  if (!stopAtWrite) {
+    return undefined;
   }
-}
-
-function savedLaunchOf(script: vscode.Uri, folder: vscode.WorkspaceFolder): Launch | undefined {
-  const root = folder.uri.fsPath;
-  const resolve = (from: string, text: unknown) =>
-    typeof text === "string"
-      ? path.resolve(
-          from,
-          text.replaceAll("${workspaceFolder}", () => root),
-        )
-      : from;
-  const saved = vscode.workspace.getConfiguration("launch", folder).get<Launch[]>("configurations");
-  const ours = saved?.filter((launch) => launch.type === DEBUG_TYPE) ?? [];
-  const launch =
-    ours.find(
-      ({ cwd, program }) => !path.relative(resolve(resolve(root, cwd), program), script.fsPath),
-    ) ?? ours.find(({ program }) => program === "${file}");
-  return launch && { ...launch, program: script.fsPath };
-}
-
-function launchOf(program: string, title = path.basename(program)): Launch {
-  return { type: DEBUG_TYPE, request: "launch", name: `gradguard: ${title}`, program };
-}
-
-function activeScript(): vscode.Uri {
-  const document = vscode.window.activeTextEditor?.document;
-  if (document?.uri.scheme === "vscode-notebook-cell") {
-    throw new UserError("To watch a notebook run, start it with `%load_ext gradguard`.");
+  const { id, write } = stopAtWrite;
+  const now = await server
+    .request(RUN_WRITE, { id, file: write.file, line: write.line })
+    .catch(() => null);
+  if (now && now.line === null) {
+    const place = `line ${write.line} of ${path.basename(write.file)}`;
+    throw new UserError(
+      `The write that was on ${place} is gone. Start a new run to check the code.`,
+    );
   }
-  if (document?.languageId !== "python" || document.uri.scheme !== "file") {
-    throw new UserError("Open a saved Python file to run.");
+  return { write: { ...write, line: now?.line ?? write.line }, story: now?.story ?? [] };
+}
+
+function readEnvFile(
+  launch: CheckedLaunch,
+  folder: vscode.WorkspaceFolder | undefined,
+  known: NodeJS.ProcessEnv,
+): Record<string, string> {
+  const root = folder?.uri.fsPath;
+  const setting = vscode.workspace.getConfiguration("python", folder).get<unknown>("envFile");
+  const usual = root && (typeof setting === "string" ? setting : ".env");
+  const name = launch.envFile ?? usual?.replaceAll("${workspaceFolder}", () => root ?? "");
+  if (!name) {
+    return {};
   }
-  return document.uri;
+  const file = path.resolve(root ?? launch.cwd, name);
+  // `.env` is also a common name for a virtual environment.
+  if (!fs.statSync(file, { throwIfNoEntry: false })?.isFile()) {
+    if (launch.envFile) {
+      notify("warning", `The envFile ${file} is not there. The run starts without it.`);
+    }
+    return {};
+  }
+  const bytes = fs.readFileSync(file);
+  if (!isUtf8(bytes)) {
+    notify("warning", `${file} is not saved as UTF-8. The run starts without it.`);
+    return {};
+  }
+  const { variables, badLines } = parseEnvFile(bytes, known);
+  if (badLines.length > 0) {
+    notify("warning", `Line ${badLines[0]} of ${file} is not NAME=value, and is left out.`);
+  }
+  return variables;
+}
+
+/** What the terminal adds. The program gets it from there; the search for torch needs it too. */
+function terminalVariables(launch: Launch, folder: vscode.WorkspaceFolder | undefined): Variables {
+  if ((launch.console ?? "integratedTerminal") !== "integratedTerminal") {
+    return {};
+  }
+  const system = { win32: "windows", darwin: "osx" }[process.platform as string] ?? "linux";
+  const given = vscode.workspace.getConfiguration("terminal.integrated.env").get<Variables>(system);
+  const substituted = (value: string) =>
+    value
+      .replaceAll("${workspaceFolder}", () => folder?.uri.fsPath ?? "")
+      .replace(/\$\{env:(\w+)\}/g, (_, name: string) => process.env[name] ?? "");
+  const entries = Object.entries(given ?? {});
+  return Object.fromEntries(
+    entries.map(([name, value]) => [name, typeof value === "string" ? substituted(value) : null]),
+  );
 }

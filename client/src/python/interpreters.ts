@@ -11,13 +11,13 @@ import {
   THIS_MACHINE,
   workspaceCandidates,
 } from "./candidates";
-import { describe, type Description, hasTorch } from "./probe";
-import { onDidSelectInterpreter, selectedInterpreter } from "./pythonExtension";
+import { describe, type Description, hasTorch, loadsParser } from "./probe";
+import { pythonExtension } from "./pythonExtension";
 
 export type Interpreter = Candidate & Description;
 
 const SETTING = "the setting gradguard.python";
-const ADVICE = "Install one, or name it in the setting gradguard.python.";
+const LAUNCH = "the launch configuration";
 
 /** Chooses the Python for the server and the Python for a run. */
 export class Interpreters implements vscode.Disposable {
@@ -25,7 +25,7 @@ export class Interpreters implements vscode.Disposable {
   /** Fires when the choice may have become another. */
   readonly onDidChange = this.changed.event;
   private readonly subscriptions: vscode.Disposable[];
-  private followsPythonExtension = false;
+  private readonly followed = new Set<string>();
 
   constructor(
     private readonly bundle: Bundle,
@@ -34,7 +34,8 @@ export class Interpreters implements vscode.Disposable {
     this.subscriptions = [
       vscode.workspace.onDidGrantWorkspaceTrust(() => this.changed.fire()),
       vscode.workspace.onDidChangeConfiguration((event) => {
-        if (event.affectsConfiguration("gradguard.python")) {
+        const settings = ["gradguard.python", "python.useEnvironmentsExtension"];
+        if (settings.some((setting) => event.affectsConfiguration(setting))) {
           this.changed.fire();
         }
       }),
@@ -49,17 +50,14 @@ export class Interpreters implements vscode.Disposable {
       ? [configured]
       : [...(await this.selected(folders[0])), ...this.discovered(folders)];
     const refusals: string[] = [];
+    const libcst = path.join(this.bundle.libraries, "libcst");
+    const hasParsers = fs.readdirSync(libcst).some((name) => name.startsWith("native."));
     let withoutParser: Interpreter | undefined;
     for await (const interpreter of this.usable(candidates, refusals)) {
-      const parser = path.join(
-        this.bundle.libraries,
-        "libcst",
-        `native${interpreter.moduleSuffix}`,
-      );
-      if (fs.existsSync(parser)) {
+      if (!hasParsers || (await loadsParser(interpreter.path, libcst, this.bundle.root))) {
         return interpreter;
       }
-      this.log.warn(`Quick fixes do not work on ${interpreter.path}: ${parser} is not bundled.`);
+      this.log.warn(`No bundled parser fits ${interpreter.path}, and most quick fixes need one.`);
       withoutParser ??= interpreter;
     }
     if (withoutParser) {
@@ -75,7 +73,7 @@ export class Interpreters implements vscode.Disposable {
     env: NodeJS.ProcessEnv,
   ): Promise<Interpreter> {
     const chosen = requested
-      ? this.choice(requested, folder, "the launch configuration")
+      ? this.choice(requested, folder, LAUNCH)
       : (this.configured(folder) ?? (await this.selected(folder))[0]);
     const folders = [...(folder ? [folder] : []), ...(vscode.workspace.workspaceFolders ?? [])];
     const candidates = chosen ? [chosen] : this.discovered(folders);
@@ -86,7 +84,10 @@ export class Interpreters implements vscode.Disposable {
       }
       refusals.push(this.refuse(interpreter, "has no torch"));
     }
-    throw noneFits("Python 3.10 or newer with torch", refusals);
+    const needed = "Python 3.10 or newer with torch";
+    throw requested
+      ? new UserError(`${needed} is needed, but ${refusals[0]} Change "python" in launch.json.`)
+      : noneFits(needed, refusals);
   }
 
   dispose(): void {
@@ -111,13 +112,13 @@ export class Interpreters implements vscode.Disposable {
       return [];
     }
     try {
-      if (!this.followsPythonExtension) {
-        const subscription = await onDidSelectInterpreter(() => this.changed.fire());
-        this.subscriptions.push(...(subscription ? [subscription] : []));
-        this.followsPythonExtension = subscription !== undefined;
+      const extension = await pythonExtension();
+      if (extension && !this.followed.has(extension.name)) {
+        this.followed.add(extension.name);
+        this.subscriptions.push(extension.onDidSelect(() => this.changed.fire()));
       }
-      const program = await selectedInterpreter(folder?.uri);
-      return program ? [{ path: program, source: "the Python extension" }] : [];
+      const program = await extension?.selected(folder?.uri);
+      return extension && program ? [{ path: program, source: extension.name }] : [];
     } catch (error) {
       this.log.warn(`The Python extension names no interpreter: ${messageOf(error)}`);
       return [];
@@ -163,10 +164,8 @@ export class Interpreters implements vscode.Disposable {
   }
 }
 
-export function openPythonSetting(): Thenable<unknown> {
-  return vscode.commands.executeCommand("workbench.action.openSettings", "gradguard.python");
-}
-
 function noneFits(needed: string, refusals: string[]): UserError {
-  return new UserError(`${needed} is needed, but ${refusals[0] ?? "none was found."} ${ADVICE}`);
+  const cause = refusals[0] ?? "none was found.";
+  const advice = `Install one, or name it in ${SETTING}.`;
+  return new UserError(`${needed} is needed, but ${cause} ${advice}`, "gradguard.python");
 }

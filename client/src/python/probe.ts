@@ -6,8 +6,6 @@ import { messageOf, UserError } from "../errors";
 
 export interface Description {
   version: string;
-  /** How the names of the compiled modules that it can load end. */
-  moduleSuffix: string;
 }
 
 const OLDEST_MINOR = 10;
@@ -15,12 +13,11 @@ const OLDEST_MINOR = 10;
 const TIMEOUT_MS = 30_000;
 
 // Also valid in Python 2, so that an old one is refused for its version.
-const DESCRIBE = `
-import sys
-sys.stdout.write("%d.%d.%d " % sys.version_info[:3])
-if sys.version_info[0] > 2:
-    from importlib.machinery import EXTENSION_SUFFIXES
-    print(EXTENSION_SUFFIXES[0])
+const DESCRIBE = 'import sys; print("%d.%d.%d" % sys.version_info[:3])';
+// A file's name does not tell its processor on macOS, nor which C library it needs.
+const LOAD_PARSER = `
+import sys, importlib.machinery as machinery, importlib.util as util
+util.module_from_spec(machinery.PathFinder.find_spec("libcst.native", sys.argv[1:]))
 `;
 const FIND_TORCH = "import importlib.util; print(importlib.util.find_spec('torch') is not None)";
 
@@ -30,15 +27,22 @@ const FIND_TORCH = "import importlib.util; print(importlib.util.find_spec('torch
  */
 export async function describe(program: string, cwd: string): Promise<Description> {
   const output = await run(program, ["-E", "-S", "-c", DESCRIBE], cwd, process.env);
-  const [, version, major, minor, moduleSuffix = ""] =
-    /^((\d+)\.(\d+)\.\d+) (\S*)/m.exec(output) ?? [];
+  const [, version, major, minor] = /^((\d+)\.(\d+)\.\d+)\s*$/m.exec(output) ?? [];
   if (version === undefined) {
     throw new UserError("is not a Python");
   }
   if (major !== "3" || Number(minor) < OLDEST_MINOR) {
     throw new UserError(`is Python ${version}`);
   }
-  return { version, moduleSuffix };
+  return { version };
+}
+
+/** Whether it can load the compiled parser in libcst's folder, which most quick fixes need. */
+export function loadsParser(program: string, libcst: string, cwd: string): Promise<boolean> {
+  return run(program, ["-I", "-S", "-c", LOAD_PARSER, libcst], cwd, process.env).then(
+    () => true,
+    () => false,
+  );
 }
 
 /** Looks for torch without importing it, which takes seconds. */

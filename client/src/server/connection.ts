@@ -23,7 +23,8 @@ export class Connection extends LanguageClient {
         ],
         initializationOptions: {
           pushDiagnostics: true,
-          commands: ["gradguard.confirmWithRun", ...LINKED_COMMANDS],
+          storyInHover: true,
+          commands: LINKED_COMMANDS,
         },
         markdown: { isTrusted: { enabledCommands: LINKED_COMMANDS } },
         outputChannel: log,

@@ -2,8 +2,8 @@ import * as vscode from "vscode";
 import { DidChangeConfigurationNotification, type RequestType, State } from "vscode-languageclient";
 import type { Bundle } from "../bundle";
 import { messageOf, UserError } from "../errors";
-import { type Actions, command, notify } from "../notifications";
-import { type Interpreter, type Interpreters, openPythonSetting } from "../python/interpreters";
+import { type Actions, command, notify, remedy } from "../notifications";
+import type { Interpreter, Interpreters } from "../python/interpreters";
 import { Connection } from "./connection";
 import { STATUS, type Status } from "./protocol";
 
@@ -18,6 +18,8 @@ const RECOVERY: Actions = {
 export class Server {
   private readonly statusChanged = new vscode.EventEmitter<Status>();
   readonly onDidChangeStatus = this.statusChanged.event;
+  private readonly started = new vscode.EventEmitter<void>();
+  readonly onDidStart = this.started.event;
   private running: { connection: Connection; interpreter: Interpreter } | undefined;
   private failure = "The server has not started.";
   private lastCrash = -Infinity;
@@ -80,7 +82,7 @@ export class Server {
     this.transitions = this.transitions.then(transition).catch(async (error: unknown) => {
       await this.shutDown();
       if (error instanceof UserError) {
-        this.fail(error.message, { "Open setting": openPythonSetting, ...RECOVERY });
+        this.fail(error.message, { ...remedy(error), ...RECOVERY });
       } else {
         this.log.error(messageOf(error));
         this.fail("The server did not start. The log says why.", RECOVERY);
@@ -104,6 +106,7 @@ export class Server {
       }
     });
     await connection.start();
+    this.started.fire();
   }
 
   private async crashed(): Promise<void> {

@@ -1,11 +1,12 @@
 import * as vscode from "vscode";
-import { counted } from "../words";
 import type { Status } from "./protocol";
 import type { Server } from "./server";
+import { statusText } from "./statusText";
 
 const MENU = [
   { label: "$(list-unordered) Show problems", command: "workbench.actions.view.problems" },
   { label: "$(checklist) Check workspace", command: "gradguard.checkWorkspace" },
+  { label: "$(type-hierarchy) Show gradient map", command: "gradguard.showMap" },
   { label: "$(question) Explain error", command: "gradguard.explainError" },
   { label: "$(book) Show rule page", command: "gradguard.showRule" },
   { label: "$(output) Show log", command: "gradguard.showLog" },
@@ -20,23 +21,24 @@ const MENU = [
 // Most checks end sooner, and a spinner at every keystroke would only flicker.
 const SPINNER_DELAY_MS = 500;
 
-/** Shows the server's state and the number of findings, while Python is being edited. */
+/** Shows the server's state and what it has found and followed, while Python is being edited. */
 export function createStatusBar(server: Server): vscode.Disposable {
   const item = vscode.window.createStatusBarItem("status", vscode.StatusBarAlignment.Right, 90);
   item.name = "gradguard";
   item.command = "gradguard.showMenu";
   let spinner: NodeJS.Timeout | undefined;
+  let shown: Status = { state: "busy", findings: 0, message: "starting" };
 
-  function render({ state, findings, message }: Status): void {
-    const icon = { busy: "loading~spin", idle: "shield", error: "error" }[state];
+  function render(status = shown): void {
+    shown = status;
+    const { activeNotebookEditor, activeTextEditor } = vscode.window;
+    const inFront = activeNotebookEditor?.notebook ?? activeTextEditor?.document;
+    const { text, tooltip } = statusText(status, inFront?.uri.toString());
     const python = server.interpreter;
-    item.text = `$(${icon}) gradguard${findings > 0 ? `: ${findings}` : ""}`;
-    item.tooltip = [
-      `gradguard: ${message || (state === "busy" ? "checking" : counted(findings, "finding"))}`,
-      ...(python ? [`Python ${python.version}: ${python.path}`] : []),
-    ].join("\n");
+    item.text = text;
+    item.tooltip = python ? `${tooltip}\nPython ${python.version}: ${python.path}` : tooltip;
     item.backgroundColor =
-      state === "error" ? new vscode.ThemeColor("statusBarItem.errorBackground") : undefined;
+      status.state === "error" ? new vscode.ThemeColor("statusBarItem.errorBackground") : undefined;
   }
 
   function update(status: Status): void {
@@ -58,12 +60,14 @@ export function createStatusBar(server: Server): vscode.Disposable {
     }
   }
 
-  render({ state: "busy", findings: 0, message: "starting" });
+  render();
   showBesidePython();
   return vscode.Disposable.from(
     item,
     { dispose: () => clearTimeout(spinner) },
     server.onDidChangeStatus(update),
+    vscode.window.onDidChangeActiveTextEditor(() => render()),
+    vscode.window.onDidChangeActiveNotebookEditor(() => render()),
     vscode.window.onDidChangeVisibleTextEditors(showBesidePython),
     vscode.window.onDidChangeVisibleNotebookEditors(showBesidePython),
     // A change of language comes as a close and an open.

@@ -3,6 +3,7 @@
 import highlighter from "highlight.js/lib/core";
 import python from "highlight.js/lib/languages/python";
 import MarkdownIt from "markdown-it";
+import type { Location } from "vscode-languageclient";
 import { escapeHtml, leadingTo, LINKED_COMMANDS, type Page, type Target } from "./page";
 
 highlighter.registerLanguage("python", python);
@@ -22,7 +23,8 @@ export function markdownPage(title: string, markdown: string): Page {
       return `<a href="${escapeHtml(link)}">`;
     }
     const target = targetOf(link);
-    return target ? `<a ${leadingTo(target, targets)}>` : '<a class="dead">';
+    const style = link.startsWith("command:gradguard.confirmWithRun?") ? 'class="button" ' : "";
+    return target ? `<a ${style}${leadingTo(target, targets)}>` : '<a class="dead">';
   };
   // Without `html`, a comment would be shown as text.
   return { title, body: renderer.render(markdown.replace(/^<!--.*-->$/gm, "")), targets };
@@ -39,7 +41,10 @@ function targetOf(link: string): Target | undefined {
   }
   const [, command, query] = /^command:([\w.]+)\?(.*)$/.exec(link) ?? [];
   if (command && query && LINKED_COMMANDS.includes(command)) {
-    return { command, args: [JSON.parse(decodeURIComponent(query)) as unknown].flat() };
+    const args = [JSON.parse(decodeURIComponent(query)) as unknown].flat();
+    return command === "gradguard.showPlace"
+      ? { location: args[0] as Location }
+      : { command, args };
   }
   const [, uri, line = "1", column = "1"] =
     /^((?:file|untitled|vscode-notebook-cell):.*?)(?:#L(\d+)(?:,(\d+))?)?$/.exec(link) ?? [];

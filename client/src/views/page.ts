@@ -3,7 +3,13 @@
 import type { Location } from "vscode-languageclient";
 
 /** The client's commands that the server's Markdown may link to. */
-export const LINKED_COMMANDS = ["gradguard.showRule", "gradguard.showTimeline"];
+export const LINKED_COMMANDS = [
+  "gradguard.confirmWithRun",
+  "gradguard.showMap",
+  "gradguard.showPlace",
+  "gradguard.showRule",
+  "gradguard.showTimeline",
+];
 
 /** Where a click leads. The page itself holds only an index into a list of these. */
 export type Target = { location: Location } | { command: string; args: unknown[] };
@@ -22,6 +28,7 @@ export interface Resources {
   nonce: string;
 }
 
+/** The script comes first, so that no link is shown before it works. */
 export function documentOf(page: Page, { origin, style, script, nonce }: Resources): string {
   const policy =
     `default-src 'none'; style-src ${origin}; script-src 'nonce-${nonce}'; ` +
@@ -34,10 +41,10 @@ export function documentOf(page: Page, { origin, style, script, nonce }: Resourc
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>${escapeHtml(page.title)}</title>
 <link rel="stylesheet" href="${escapeHtml(style)}">
+<script nonce="${nonce}" src="${escapeHtml(script)}"></script>
 </head>
 <body>
 <main>${page.body}</main>
-<script nonce="${nonce}" src="${escapeHtml(script)}"></script>
 </body>
 </html>`;
 }
@@ -45,6 +52,11 @@ export function documentOf(page: Page, { origin, style, script, nonce }: Resourc
 /** Adds a target, and gives the attributes of the element that leads there. */
 export function leadingTo(target: Target, targets: Target[]): string {
   return `role="link" tabindex="0" data-target="${targets.push(target) - 1}"`;
+}
+
+/** Plain text, in which the user's code stands between backticks. */
+export function prose(text: string): string {
+  return escapeHtml(text).replace(/`([^`]+)`/g, "<code>$1</code>");
 }
 
 export function escapeHtml(text: string): string {

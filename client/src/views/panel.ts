@@ -1,7 +1,8 @@
 import { randomBytes } from "node:crypto";
 import * as vscode from "vscode";
-import type { Location } from "vscode-languageclient";
+import { showPlace } from "../editors";
 import { reportingErrors } from "../notifications";
+import { moved } from "./moving";
 import { documentOf, type Page } from "./page";
 
 /** A webview beside the code that shows one page at a time. */
@@ -9,16 +10,36 @@ export class Panel implements vscode.Disposable {
   private panel: vscode.WebviewPanel | undefined;
   private page: Page | undefined;
   private codeColumn = vscode.ViewColumn.One;
+  private readonly edits = vscode.workspace.onDidChangeTextDocument((event) => this.move(event));
 
   constructor(
     private readonly viewType: string,
     private readonly media: vscode.Uri,
   ) {}
 
+  get isOpen(): boolean {
+    return this.panel !== undefined;
+  }
+
   show(page: Page): void {
-    this.page = page;
-    this.codeColumn = vscode.window.activeTextEditor?.viewColumn ?? this.codeColumn;
+    // A cell's own editor has no column.
+    const editor = vscode.window.activeNotebookEditor ?? vscode.window.activeTextEditor;
+    this.codeColumn = editor?.viewColumn ?? this.codeColumn;
     const panel = (this.panel ??= this.create(page.title));
+    this.update(page);
+    if (!panel.visible) {
+      panel.reveal(undefined, true);
+    }
+  }
+
+  /** Changes the page without bringing it to the front. */
+  update(page: Page): void {
+    const { panel } = this;
+    const looksTheSame = page.body === this.page?.body;
+    this.page = page;
+    if (!panel || looksTheSame) {
+      return;
+    }
     const { webview } = panel;
     const resource = (name: string) =>
       webview.asWebviewUri(vscode.Uri.joinPath(this.media, name)).toString();
@@ -29,12 +50,10 @@ export class Panel implements vscode.Disposable {
       script: resource("page.js"),
       nonce: randomBytes(16).toString("hex"),
     });
-    if (!panel.visible) {
-      panel.reveal(undefined, true);
-    }
   }
 
   dispose(): void {
+    this.edits.dispose();
     this.panel?.dispose();
   }
 
@@ -51,7 +70,7 @@ export class Panel implements vscode.Disposable {
       },
     );
     panel.iconPath = vscode.Uri.joinPath(this.media, "icon.png");
-    panel.onDidDispose(() => (this.panel = undefined));
+    panel.onDidDispose(() => (this.panel = this.page = undefined));
     panel.webview.onDidReceiveMessage(({ target }: { target: number }) =>
       reportingErrors(() => this.follow(target)),
     );
@@ -63,16 +82,19 @@ export class Panel implements vscode.Disposable {
     if (target && "command" in target) {
       await vscode.commands.executeCommand(target.command, ...target.args);
     } else if (target) {
-      await this.jump(target.location);
+      const covered = this.codeColumn === this.panel?.viewColumn;
+      await showPlace(target.location, covered ? vscode.ViewColumn.Beside : this.codeColumn);
     }
   }
 
-  /** `vscode.open`, unlike `showTextDocument`, shows a cell inside its notebook. */
-  private async jump({ uri, range: { start, end } }: Location): Promise<void> {
-    const covered = this.codeColumn === this.panel?.viewColumn;
-    await vscode.commands.executeCommand("vscode.open", vscode.Uri.parse(uri), {
-      viewColumn: covered ? vscode.ViewColumn.Beside : this.codeColumn,
-      selection: new vscode.Range(start.line, start.character, end.line, end.character),
-    });
+  private move({ document, contentChanges }: vscode.TextDocumentChangeEvent): void {
+    for (const target of this.page?.targets ?? []) {
+      if (
+        "location" in target &&
+        vscode.Uri.parse(target.location.uri).toString() === document.uri.toString()
+      ) {
+        target.location.range = contentChanges.reduce(moved, target.location.range);
+      }
+    }
   }
 }

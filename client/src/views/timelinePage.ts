@@ -2,7 +2,7 @@
 
 import type { Timeline, TimelineEvent } from "../server/protocol";
 import { highlightPython } from "./markdownPage";
-import { escapeHtml, leadingTo, type Page, type Target } from "./page";
+import { escapeHtml, leadingTo, type Page, prose, type Target } from "./page";
 
 const WRITES = ["write", "step"];
 
@@ -78,9 +78,4 @@ function stateBadge(kind: string, before: TimelineEvent[]): string {
   return kind === "backward" && saved >= 0 && written > saved
     ? '<span class="badge wrong">needs the saved version</span>'
     : "";
-}
-
-/** Plain text, in which the user's code stands between backticks. */
-function prose(text: string): string {
-  return escapeHtml(text).replace(/`([^`]+)`/g, "<code>$1</code>");
 }

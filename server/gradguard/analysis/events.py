@@ -8,6 +8,7 @@ from gradguard.autograd.graph import Slot, Write
 from gradguard.hazards import Call, Event, Hazard, Save
 from gradguard.interpreter.frames import Site
 from gradguard.interpreter.values import Value
+from gradguard.library import name_guesses
 from gradguard.library.naming import name_of
 
 _OPERATOR_NAMES = {
@@ -20,19 +21,24 @@ _OPERATOR_NAMES = {
 
 def event(site: Site, iteration: int | None = None) -> Event:
     calls = [Call(s.source.span(s.node), s.source.code(s.node)) for s in site.stack()]
-    return Event(calls[0].span, calls[0].code, tuple(reversed(calls[1:])), iteration)
+    is_implicit = isinstance(site.node, ast.Return | ast.FunctionDef | ast.AsyncFunctionDef)
+    return Event(calls[0].span, calls[0].code, tuple(reversed(calls[1:])), iteration, is_implicit)
 
 
 def save_of(slot: Slot, iteration: int | None = None) -> Save:
-    return Save(event(slot.node.site, iteration), operation_name(slot.node.operation), slot.role)
+    name = operation_name(slot.node.operation) if slot.site is slot.node.site else "checkpoint"
+    return Save(event(slot.site, iteration), name, slot.role, needs_gpu=slot.needs_gpu)
 
 
 def with_carrier(hazard: Hazard) -> Hazard:
     """Names what takes the old graph to the blamed line, if the search for a fix has found it."""
-    leeway = hazard.leeway
-    if hazard.rule != "stale-graph" or leeway is None:
+    evidence = hazard.evidence
+    if hazard.rule != "stale-graph":
         return hazard
-    names = [*(leeway.carrier.names if leeway.carrier else ()), *(tie.code for tie in leeway.ties)]
+    names = [
+        *(evidence.carrier.names if evidence.carrier else ()),
+        *(point.code for point in evidence.detach_points),
+    ]
     shown = (name for name in names if name != hazard.blame.code and name in hazard.blame.code)
     return hazard._replace(tensor=next(shown, ""))
 
@@ -65,7 +71,8 @@ def written_expression(write: Write) -> ast.expr | None:
         target = next((t for t in node.targets if not isinstance(t, ast.Name)), None)
     elif isinstance(node, ast.Call) and not (write.origin and write.origin.in_sequence):
         out = [keyword.value for keyword in node.keywords if keyword.arg == "out"]
-        is_method = not write.origin and getattr(node.func, "attr", "") == write.operation
+        is_function = write.origin or write.variant == "collective"
+        is_method = not is_function and getattr(node.func, "attr", "") == write.operation
         if is_method and isinstance(node.func, ast.Attribute) and not _is_library(node.func.value):
             target = node.func.value
         else:
@@ -74,9 +81,9 @@ def written_expression(write: Write) -> ast.expr | None:
         target = target.value
     if isinstance(target, ast.Attribute) and target.attr == "data":
         target = target.value
-    return target
+    return None if isinstance(target, ast.List) else target
 
 
 def _is_library(node: ast.expr) -> bool:
     name = node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
-    return name in ("torch", "F", "functional", "init")
+    return name_guesses.is_torch_module(name)

@@ -4,25 +4,38 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Hashable, Iterator
+from functools import cache, reduce
+from typing import TYPE_CHECKING, Protocol
 
-from gradguard.autograd.graph import Backward, Edge, Leaf, Node, Site, Slot, Variable, Write
+from gradguard import limits
+from gradguard.autograd.graph import AutogradTensor, Backward, Edge, Leaf, Node, Slot, Write
 from gradguard.autograd.tape import Operand, Tape
+from gradguard.gaps import Reason
 from gradguard.guards import FALSE, TRUE, Guard
 
-# A view has a node of its own in torch and none here, so as a target it stands for itself.
-Targets = dict[Node | Leaf | Variable, Guard]
+if TYPE_CHECKING:
+    from gradguard.interpreter.frames import Site
 
-# Run again on what it left, each of these changes nothing: `weight.data *= mask` in every forward.
-_IDEMPOTENT = ("clamp", "clip", "fill", "zero", "renorm", "mul")
-_KEPT_RUNS = 8
-_RANDOM = ("normal", "uniform", "bernoulli", "random", "exponential")
+# A view has a node of its own in torch and none here, so as a target it stands for itself.
+Targets = dict[Node | Leaf | AutogradTensor, Guard]
+
+
+class OperationGuesses(Protocol):
+    def is_idempotent(self, operation: str) -> bool: ...
 
 
 class Engine:
-    def __init__(self, tape: Tape) -> None:
+    """Runs backwards over the graph that the tape has recorded, and lists their failures.
+
+    A failure is a saved slot that a write has changed, or that an earlier backward has freed.
+    Whether it can really happen, and which rule it belongs to, is for `analysis/detection.py`.
+    """
+
+    def __init__(self, tape: Tape, guesses: OperationGuesses) -> None:
+        self._guesses = guesses
         self.tape = tape
         self.logic = tape.logic
-        self.runs: dict[Hashable, list[Backward]] = {}
+        self.runs: dict[Hashable, list[Backward]] = {}  # the backwards so far, by `Site.key()`
 
     def backward(
         self,
@@ -39,8 +52,11 @@ class Engine:
         logic, tape = self.logic, self.tape
         backward = tape.stamp(Backward(), site)
         backward.failures, backward.is_assumed, backward.entry = [], False, None
+        backward.is_across_gap, backward.derivation = False, None
         runs = self.runs.setdefault(site.key(), [])
-        backward.previous = runs[-_KEPT_RUNS:]
+        if len(runs) > limits.EARLIER_RUNS_OF_A_BACKWARD:
+            logic.give_up(Reason.OLD_BACKWARDS)
+        backward.previous = runs[-limits.EARLIER_RUNS_OF_A_BACKWARD :]
         runs.append(backward)
         tape.backwards.append(backward)
         starts = [
@@ -70,6 +86,8 @@ class Engine:
                     runs_slot = logic.both(guard, self._is_passed(slot, leads, targets, own))
                 ran = logic.either(ran, runs_slot)
                 self._check(backward, slot, runs_slot, leads, targets)
+            if node.run:
+                node.run(backward, guard)
             if ran and (freed := logic.without(ran, retain)):
                 node.freed.append((freed, backward))
             for target, _ in node.edges:
@@ -85,7 +103,7 @@ class Engine:
         for node, guard in backward.reach.items():
             for slot in node.slots:
                 when = logic.both(logic.both(guard, slot.when), self._used(slot, leads, targets))
-                if not when or slot.variable is None or not slot.curvature:
+                if not when or slot.variable is None or slot.recomputation or not slot.curvature:
                     continue
                 edges = [(node, TRUE)] if slot.role == "output" else slot.variable.history.edges
                 result.edges += [(target, logic.both(when, g)) for target, g in edges]
@@ -95,6 +113,15 @@ class Engine:
         tape.save(result, None, TRUE)
         return result
 
+    def keep_used_failures(self, backward: Backward, targets: Targets) -> None:
+        """For a graph in which only the targets require grad, so that less is saved."""
+        leads, both = self._leads(backward.reach, targets), self.logic.both
+        used = (
+            (slot, both(when, self._used(slot, leads, targets)), cause)
+            for slot, when, cause in backward.failures
+        )
+        backward.failures = [failure for failure in used if failure[1]]
+
     def _walk(self, starts: list[Edge]) -> tuple[dict[Node, Guard], dict[Leaf, Guard]]:
         logic, oldest = self.logic, self.tape.start
         waiting: dict[Node, Guard] = {}
@@ -102,14 +129,22 @@ class Engine:
         reach: dict[Node, Guard] = {}
         leaves: dict[Leaf, Guard] = {}
         edges, guard, node = starts, TRUE, None
+        most_work, rough = logic.work + limits.GUARD_WORK_OF_A_BACKWARD, FALSE
+        is_likely = cache(logic.without_guesses)
         while True:
+            if not rough and logic.work > most_work and logic.shortcuts.take():
+                rough = self.tape.path()  # the rest is taken to run whenever the backward does
             for target, condition in edges:
-                if not (when := guard if condition == TRUE else logic.both(guard, condition)):
+                if rough:
+                    when = rough if is_likely(condition) else FALSE
+                else:
+                    when = guard if condition == TRUE else logic.both(guard, condition)
+                if not when:
                     continue
                 if isinstance(target, Leaf):
-                    leaves[target] = logic.either(leaves.get(target, FALSE), when)
+                    leaves[target] = rough or logic.either(leaves.get(target, FALSE), when)
                 elif target in waiting:
-                    waiting[target] = logic.either(waiting[target], when)
+                    waiting[target] = rough or logic.either(waiting[target], when)
                 elif target.time > oldest and not _is_apart(target, node):
                     waiting[target] = when
                     heapq.heappush(order, (-target.time, target))
@@ -121,7 +156,7 @@ class Engine:
 
     def _leads(self, reach: dict[Node, Guard], targets: Targets) -> dict[Node, Guard]:
         leads: dict[Node, Guard] = {}
-        has_views = any(isinstance(target, Variable) for target in targets)
+        has_views = any(isinstance(target, AutogradTensor) for target in targets)
         for node in reversed(reach):
             leads[node] = self._any_leads(node.edges, leads, targets)
             for variable in node.inputs if has_views else ():
@@ -171,57 +206,64 @@ class Engine:
             if when := logic.both(intact, freed):
                 backward.failures.append((slot, when, earlier))
                 intact = logic.without(intact, freed)
-        for write, is_silent in _changes(slot, variable) if variable and intact else ():
+        for write in _later_writes(slot, variable) if variable and intact else ():
             when = logic.both(intact, write.when)
-            if is_silent:
+            if is_silent(slot, write):
+                when = logic.both(when, self._changes_values(write, slot))
                 when = logic.both(when, self._used(slot, leads, targets))
+            if when and slot.recomputation:
+                when = logic.both(when, slot.recomputation.spoils(slot, write))
             if when:
                 backward.failures.append((slot, when, write))
+
+    def _changes_values(self, write: Write, slot: Slot) -> Guard:
+        """A write that repeats what its line did before the save changes them only after a step."""
+        writes = _all_writes(slot)
+        earlier = [
+            w.time for w in writes if w.time <= slot.time and w.site.is_same_code(write.site)
+        ]
+        # A weight that is recomputed in each forward only changes when an optimizer has stepped.
+        is_trained = slot.variable is not None and slot.variable.history.leaf is not None
+        is_idempotent = self._guesses.is_idempotent(write.operation) and not write.is_scaling
+        is_repeat = earlier and (is_trained or is_idempotent)
+        if write.kind == "step" or not is_repeat:
+            return TRUE
+        steps = (w.when for w in writes if w.kind == "step" and max(earlier) < w.time < write.time)
+        return reduce(self.logic.either, steps, FALSE)
 
 
 def is_silent(slot: Slot, write: Write) -> bool:
     return write.counter is not slot.counter
 
 
-def _views_behind(variable: Variable, user: Node) -> Iterator[Variable]:
+def _views_behind(variable: AutogradTensor, user: Node) -> Iterator[AutogradTensor]:
     """The views whose own nodes come after `user`. A write gives each view a new node."""
     written = max((w.time for w in variable.memory.writes if w.counter), default=0)
-    view: Variable | None = variable if user.time > written else None
+    view: AutogradTensor | None = variable if user.time > written else None
     while view is not None:
         yield view
         view = view.parent if view.viewed_at >= written else None
 
 
-def _changes(slot: Slot, variable: Variable) -> Iterator[tuple[Write, bool]]:
+def _all_writes(slot: Slot) -> list[Write]:
     assert slot.memory is not None
-    writes = slot.memory.writes
-    if slot.is_direct and variable.memory is not slot.memory:
-        writes = [*writes, *variable.swaps]
-    later = [write for write in writes if write.time > slot.time]
+    variable = slot.variable
+    if variable and slot.is_direct and variable.memory is not slot.memory:
+        return [*slot.memory.writes, *variable.swaps]
+    return slot.memory.writes
+
+
+def _later_writes(slot: Slot, variable: AutogradTensor) -> Iterator[Write]:
+    """Those that torch refuses, and the silent ones that reach the saved values and stay."""
+    later = [write for write in _all_writes(slot) if slot.time < write.time <= slot.until]
     restored = max((write.time for write in later if write.restores), default=0)
     for write in later:
-        if write.region is not None and write.region is slot.node.region:
-            continue  # the compiler turns writes into new tensors
-        if not is_silent(slot, write):
-            yield write, False
-        elif (
+        if not is_silent(slot, write) or (
             write.time > restored
             and (write.memory is slot.memory or write.kind == "swap")
             and (write.is_whole or variable.is_whole)
-            and not _changes_nothing(write, slot, writes)
         ):
-            yield write, True
-
-
-def _changes_nothing(write: Write, slot: Slot, writes: list[Write]) -> bool:
-    """Whether the write only repeats what the same line did before the save."""
-    if write.kind == "step" or any(word in write.operation for word in _RANDOM):
-        return False
-    if not any(w.time <= slot.time and w.site.node is write.site.node for w in writes):
-        return False
-    # A weight that is recomputed in each forward only changes when an optimizer has stepped.
-    is_trained = slot.variable is not None and slot.variable.history.leaf is not None
-    return is_trained or any(word in write.operation for word in _IDEMPOTENT)
+            yield write
 
 
 def _is_apart(call: Node, item: Node | None) -> bool:

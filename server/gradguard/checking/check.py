@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from gradguard.analysis import Analysis, analyse, merge
+from gradguard.analysis import (
+    Analysis,
+    analyse,
+    merge,
+    merge_backwards,
+    merge_gaps,
+    with_plans_proven,
+)
+from gradguard.analysis.internal_errors import skipped_for
 from gradguard.checking.discovery import discover
-from gradguard.checking.filtering import reportable
-from gradguard.checking.settings import Configuration
+from gradguard.checking.filtering import reportable, reportable_backwards
 from gradguard.findings import Finding, Skipped
+from gradguard.gaps import BackwardStatus, Gap
+from gradguard.settings import Configuration
 from gradguard.source.workspace import Workspace
 
 _BYTES_PER_WORKER = 200_000  # for less, starting a process costs more than it saves
 
 
-class Report(NamedTuple):
+class CheckResult(NamedTuple):
     findings: list[Finding]
+    backwards: list[BackwardStatus]
     skipped: list[Skipped]
     files: list[str]  # all that were to be checked
     analysed: int  # how many of them were, wholly or in part
     warnings: list[str]
+    gaps: list[Gap]  # only if asked for
+    dependencies: dict[str, frozenset[str]]  # for each analysed file, those that it has read
 
 
 def check_paths(
@@ -30,8 +44,9 @@ def check_paths(
     configuration: Configuration,
     *,
     jobs: int | None = None,
+    gaps: bool = False,
     progress: Callable[[int, int], None] | None = None,
-) -> Report:
+) -> CheckResult:
     """`progress` hears how many files of how many are done. Raises `SettingsError`."""
     found = list(discover(paths, configuration))
     files = [entry for entry in found if isinstance(entry, str)]
@@ -40,7 +55,7 @@ def check_paths(
         configuration.settings_in(os.path.dirname(path))
 
     analyses: dict[str, Analysis] = {}
-    for done, result in enumerate(_analyse_all(files, workspace, jobs), 1):
+    for done, result in enumerate(_analyse_all(files, _Analyser(workspace, gaps), jobs), 1):
         if isinstance(result, Skipped):
             skipped.append(result)
         else:
@@ -50,24 +65,36 @@ def check_paths(
             progress(done, len(files))
 
     refused = {entry.file for entry in skipped if not entry.partial}
-    merged = merge(analyses[path] for path in sorted(analyses))  # whichever finished first
+    in_order = [analyses[path] for path in sorted(analyses)]  # whichever finished first
+    merged = merge(with_plans_proven(in_order, workspace))
     warnings: list[str] = []
     findings = reportable(merged, workspace, configuration, paths, warnings.append)
     analysed = len(analyses.keys() - refused)
-    return Report(findings, sorted(set(skipped)), files, analysed, list(dict.fromkeys(warnings)))
+    met = merge_gaps(analyses.values())
+    dependencies = {analysis.path: analysis.dependencies for analysis in in_order}
+    return CheckResult(
+        findings,
+        reportable_backwards(merge_backwards(in_order), configuration, paths),
+        sorted(set(skipped)),
+        files,
+        analysed,
+        list(dict.fromkeys(warnings)),
+        met,
+        dependencies,
+    )
 
 
 def _analyse_all(
-    files: list[str], workspace: Workspace, jobs: int | None
+    files: list[str], analyser: _Analyser, jobs: int | None
 ) -> Iterator[Analysis | Skipped]:
     size = sum(map(_size, files))
     workers = min(jobs or min(_cores(), size // _BYTES_PER_WORKER), len(files))
     if workers <= 1:
-        yield from map(_Analyser(workspace), files)
+        yield from map(analyser, files)
         return
     from gradguard.checking.workers import Lost, map_in_workers
 
-    for result in map_in_workers(_Analyser(workspace), files, workers):
+    for result in map_in_workers(analyser, files, workers):
         if isinstance(result, Lost):
             yield Skipped(result.item, f"its worker process {result.cause}", crashed=True)
         else:
@@ -75,14 +102,32 @@ def _analyse_all(
 
 
 class _Analyser:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, gaps: bool) -> None:
         self._workspace = workspace
+        self._gaps = gaps
 
     def __call__(self, path: str) -> Analysis | Skipped:
         try:
-            return analyse(path, self._workspace)
+            with _one_collection():
+                return analyse(path, self._workspace, gaps=self._gaps)
         except Exception as error:  # an error of ours must cost this file alone
-            return Skipped(path, f"internal error: {type(error).__name__}: {error}", crashed=True)
+            return skipped_for(error, path)
+
+
+@contextmanager
+def _one_collection() -> Iterator[None]:
+    """An analysis keeps nearly all that it makes until it ends, so garbage is sought only then.
+
+    What is left, the syntax trees above all, becomes old and is not searched again.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.collect(0)
+            gc.enable()
 
 
 def _size(path: str) -> int:

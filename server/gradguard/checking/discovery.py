@@ -7,15 +7,11 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from gradguard.checking.gitignore import GitIgnores
-from gradguard.checking.settings import Configuration
 from gradguard.findings import Skipped
+from gradguard.settings import Configuration
+from gradguard.source.project_files import ENVIRONMENT_MARKS, NEVER_SEARCHED
 
 _SUFFIXES = (".py", ".pyw", ".ipynb")
-
-_NEVER = frozenset(
-    {"__MACOSX", "__pycache__", "__pypackages__", "dist-packages", "node_modules", "site-packages"}
-)
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 # Entered only where there is code right inside: `data` is as often a package as a data set.
 _USUALLY_DATA = frozenset(
@@ -82,7 +78,7 @@ def _crawl(top: str, configuration: Configuration) -> Iterator[str | Skipped]:
                 continue
             if not is_folder:
                 yield path
-            elif not any(os.path.exists(os.path.join(path, mark)) for mark in _ENVIRONMENT_MARKS):
+            elif not any(os.path.exists(os.path.join(path, mark)) for mark in ENVIRONMENT_MARKS):
                 doubtful = among_data or os.path.basename(path).lower() in _USUALLY_DATA
                 if not doubtful or _holds_code(path):
                     pending.append((path, ignores, doubtful))
@@ -96,7 +92,7 @@ def _list(folder: str) -> tuple[list[str], list[str]]:
             if entry.name.startswith("."):
                 continue
             if entry.is_dir(follow_symlinks=False):
-                if entry.name not in _NEVER:
+                if entry.name not in NEVER_SEARCHED:
                     folders.append(entry.path)
             elif entry.name.lower().endswith(_SUFFIXES):
                 files.append(entry.path)

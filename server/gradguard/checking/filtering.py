@@ -1,20 +1,20 @@
-"""Decides which findings the user wants to see."""
+"""Decides which findings and backwards the user wants to see."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from gradguard.checking.settings import Configuration, unknown
 from gradguard.findings import Finding, Span
+from gradguard.gaps import BackwardStatus
 from gradguard.reports.places import location
 from gradguard.rules import RULES
+from gradguard.settings import Configuration, unknown
 from gradguard.source.files import SourceError
 from gradguard.source.workspace import Workspace
 
 if TYPE_CHECKING:
-    from gradguard.checking.comments import IgnoreComment
+    from gradguard.ignoring import IgnoreComment
 
 
 def reportable(
@@ -29,30 +29,28 @@ def reportable(
     `named` paths count even if they are excluded. `warn` hears of a comment that would have
     silenced a finding, had it named a rule that exists.
     """
-    wanted = [path for path in map(os.path.abspath, named) if _is_excluded(path, configuration)]
+    wanted = configuration.excluded_among(named)
     comments: dict[str, list[IgnoreComment]] = {}
     kept = []
     for finding in findings:
         path = finding.span.file
-        if not configuration.is_enabled(finding.rule, path):
-            continue
-        if configuration.is_excluded(path) and not any(_is_within(path, top) for top in wanted):
+        if not configuration.shows(finding.rule, path, wanted):
             continue
         if path not in comments:
             comments[path] = _comments_in(path, workspace)
-        if not any(comment.silences(finding) for comment in comments[path]):
+        if not any(comment.silences(finding.rule, finding.span) for comment in comments[path]):
             kept.append(finding)
             if warn:
                 _warn_of_typos(finding, comments[path], warn)
     return kept
 
 
-def _is_excluded(path: str, configuration: Configuration) -> bool:
-    return configuration.is_excluded(path, is_folder=os.path.isdir(path))
-
-
-def _is_within(path: str, top: str) -> bool:
-    return path == top or path.startswith(os.path.join(top, ""))
+def reportable_backwards(
+    backwards: Iterable[BackwardStatus], configuration: Configuration, named: Sequence[str] = ()
+) -> list[BackwardStatus]:
+    """Those in the files whose findings would be reported."""
+    wanted = configuration.excluded_among(named)
+    return [each for each in backwards if configuration.includes(each.span.file, wanted)]
 
 
 def _comments_in(path: str, workspace: Workspace) -> list[IgnoreComment]:
@@ -60,18 +58,25 @@ def _comments_in(path: str, workspace: Workspace) -> list[IgnoreComment]:
         source = workspace.load(path)
     except SourceError:
         return []
-    if "gradguard" not in source.text:
-        return []
-    from gradguard.checking.comments import ignore_comments
+    if source.cells is None and "gradguard" not in source.text:
+        return []  # and spares the start of most checks these two imports
+    from gradguard.ignoring import ignore_comments
+    from gradguard.source.cells import plain_python
 
-    return list(ignore_comments(source))
+    if source.cells is None:
+        return list(ignore_comments(source.text))
+    return [
+        comment
+        for number, text in source.cells
+        for comment in ignore_comments(plain_python(text), number)
+    ]
 
 
 def _warn_of_typos(
     finding: Finding, comments: list[IgnoreComment], warn: Callable[[str], None]
 ) -> None:
     for comment in comments:
-        if comment._replace(rules=None).silences(finding):
+        if comment._replace(rules=None).silences(finding.rule, finding.span):
             line = Span(finding.span.file, comment.line, 1, comment.line, 1, comment.cell)
             for name in comment.rules or ():
                 if name not in RULES:

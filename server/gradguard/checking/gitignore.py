@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from itertools import pairwise
 
-from gradguard.checking.patterns import Patterns
+from gradguard.patterns import Patterns
 from gradguard.source.imports import ancestors
 from gradguard.source.text import SourceError, read_bytes, split_lines
 

@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 
-from gradguard.checking.check import Report, check_paths
-from gradguard.checking.settings import Configuration, SettingsError, rule_names
+from gradguard.checking.check import CheckResult, check_paths
 from gradguard.cli import console
 from gradguard.cli.check_options import STDIN, Options, parse_options
 from gradguard.cli.formats import render
 from gradguard.findings import Skipped
+from gradguard.reports import backwards
+from gradguard.reports.places import location
+from gradguard.reports.terminal import printable
+from gradguard.settings import Configuration, SettingsError, rule_names
 from gradguard.source.files import SourceError
 from gradguard.source.imports import ancestors
 from gradguard.source.loading import content_of, size_limit
 from gradguard.source.text import too_large
 from gradguard.source.workspace import Workspace
 
-# Syntax trees are many objects and no garbage: by default Python would search them again and again.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-
 
 def main(argv: list[str]) -> int:
     options = parse_options(argv)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         return _check(options)
     except SettingsError as error:
@@ -42,10 +40,17 @@ def _check(options: Options) -> int:
     if any(os.getcwd() in ancestors(path) for path in paths):
         workspace.set_roots([os.getcwd()])
 
-    def check(workspace: Workspace) -> Report:
+    is_debugging = os.environ.get("GRADGUARD_DEBUG", "") not in ("", "0")
+
+    def check(workspace: Workspace) -> CheckResult:
         with console.Progress() as progress:
             return check_paths(
-                paths, workspace, configuration, jobs=options.jobs, progress=progress
+                paths,
+                workspace,
+                configuration,
+                jobs=options.jobs,
+                gaps=is_debugging,
+                progress=progress,
             )
 
     if options.fix or options.diff:
@@ -55,10 +60,14 @@ def _check(options: Options) -> int:
     else:
         report = check(workspace)
 
+    if is_debugging:
+        _print_gaps_and_tracebacks(report)
     _tell_of_trouble(report, unusable, options)
     if not options.diff:
         whole = report._replace(skipped=unusable + report.skipped)
         console.out(render(options.format, whole, workspace, colour=console.wants_colour()))
+    if options.verbose:
+        _list_backwards(report, options)
     if unusable or any(entry.crashed for entry in report.skipped):
         return 2
     if report.skipped and not report.analysed:
@@ -98,7 +107,23 @@ def _read_stdin(path: str, workspace: Workspace) -> None:
     workspace.set_overlay(path, content_of(path, data)[0])
 
 
-def _tell_of_trouble(report: Report, unusable: list[Skipped], options: Options) -> None:
+def _list_backwards(report: CheckResult, options: Options) -> None:
+    """The other formats, and a diff, are read by programs."""
+    write = console.out if options.format == "text" and not options.diff else console.note
+    for line in backwards.details(report.backwards):
+        write(f"{printable(line)}\n")
+
+
+def _print_gaps_and_tracebacks(report: CheckResult) -> None:
+    for span, reason, subject in report.gaps:
+        name = f" `{subject}`:" if subject else ""
+        console.note(printable(f"{location(span)}: gap[{reason.label}]{name} {reason.value}"))
+    for entry in report.skipped:
+        for line in entry.traceback.splitlines():
+            console.note(printable(line))
+
+
+def _tell_of_trouble(report: CheckResult, unusable: list[Skipped], options: Options) -> None:
     for entry in unusable:
         console.error(f"{console.display_path(entry.file)}: {entry.reason}")
     for entry in report.skipped:

@@ -21,6 +21,7 @@ class Options(argparse.Namespace):
     fix: bool
     unsafe_fixes: bool
     diff: bool
+    verbose: bool
 
 
 def parse_options(argv: list[str]) -> Options:
@@ -73,6 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--fix", action="store_true", help="apply each finding's best fix, if that is safe")
     add("--unsafe-fixes", action="store_true", help="also those that choose among meanings")
     add("--diff", action="store_true", help="print the fixes as a diff, and write nothing")
+    add("-v", "--verbose", action="store_true", help="list each backward, with its gaps")
     add("--force-exclude", action="store_true", help="apply `exclude` to named paths too")
     add("--stdin-filename", metavar="PATH", help="read standard input as this file")
     add("-j", "--jobs", type=_count, metavar="N", help="processes to use; default: all cores")

@@ -44,13 +44,13 @@ class Progress:
 
 
 def prepare() -> None:
-    """No name in the user's code may fail to print, and a diff must keep its line ends."""
+    """No name in the user's code may fail to print."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", newline="\n")
 
 
-def out(text: str) -> None:
-    """Writes to standard output, as it stands. `gradguard check | head` is no error."""
+def out(text: str | bytes) -> None:
+    """To standard output; bytes are not re-encoded. `gradguard check | head` is no error."""
     failure = _write(sys.stdout, text)
     if failure and not isinstance(failure, BrokenPipeError):
         raise OutputError(f"cannot write the output: {failure.strerror or failure}")
@@ -83,11 +83,14 @@ def _is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def _write(stream: TextIO | None, text: str) -> OSError | None:
+def _write(stream: TextIO | None, text: str | bytes) -> OSError | None:
     if stream is None:  # closed before the start
         return None
     try:
-        stream.write(text)
+        if isinstance(text, bytes):
+            stream.buffer.write(text)
+        else:
+            stream.write(text)
         stream.flush()
     except OSError as failure:
         # Python flushes again as it exits, and would complain.

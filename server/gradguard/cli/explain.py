@@ -9,7 +9,6 @@ import re
 import sys
 
 from gradguard.checking.discovery import discover
-from gradguard.checking.settings import Configuration, SettingsError, unknown
 from gradguard.cli import console
 from gradguard.explain import Explanation, decode
 from gradguard.explain.matching import Matches, locate, match
@@ -17,7 +16,8 @@ from gradguard.findings import Span
 from gradguard.reports import text
 from gradguard.reports.terminal import coloured, printable
 from gradguard.rules import RULES
-from gradguard.rules.phrases import listing
+from gradguard.rules.wording.phrases import listing
+from gradguard.settings import Configuration, SettingsError, unknown
 from gradguard.source.files import SourceError, SourceFile
 from gradguard.source.workspace import Workspace
 
@@ -89,7 +89,7 @@ def _read_input() -> str:
 
 
 def _with_cause(explanation: Explanation, colour: bool) -> str:
-    if not (explanation.frames and explanation.rules):
+    if not explanation.frames or all(RULES[name].needs_a_run for name in explanation.rules):
         return explanation.text(colour)
     from gradguard.checking.check import check_paths  # a rule's page needs no analyser
 

@@ -97,7 +97,7 @@ def _fails_at(finding: Finding, places: Sequence[Place]) -> bool:
         return _covers(last.span, failing)
     # The backward is only assumed, or the write itself raises.
     forward = [place for place in places if place.forward]
-    saves = [moment.span for moment in finding.story if moment.kind == "save"]
+    saves = [entry.span for entry in finding.story if entry.kind == "save"]
     return any(_covers(span, forward) for span in saves) or _covers(finding.span, failing)
 
 

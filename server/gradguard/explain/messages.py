@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
+from gradguard.explain.arrival import ARRIVAL_READINGS, NAN, read_nan
 from gradguard.explain.overwritten import read_overwritten
-from gradguard.explain.reading import FIND_IT, Reading
+from gradguard.explain.reading import FIND_IT, RUN_IT, Reading
 from gradguard.rules import RULES
 
 _OVERWRITTEN = r"has been modified by an in-?place operation|is at version \d+; expected version \d"
@@ -128,20 +129,24 @@ _READINGS: tuple[tuple[str, Reading], ...] = (
         ),
     ),
     (
-        r"of (?:tensors|variables) does not require grad and does not have a grad_fn",
+        r"of (?:tensors|variables) does not require grad and does not have a grad_fn"
+        r"|no graph nodes that require computing gradients",
         Reading(
             "The loss is not connected to anything that requires grad",
             "Backward follows the recorded operations from the loss to the parameters. This loss "
             "has none: the chain was cut, or never recorded.",
             advice=(
+                RUN_IT,
                 "Look between the model and the loss for `detach()`, `.data`, `.item()`, "
                 "`.numpy()`, `torch.tensor(...)` or `argmax`, for a forward pass under "
                 "`torch.no_grad()`, and for parameters that are all frozen.",
                 "Do not set `loss.requires_grad = True`. The error goes, but no gradient reaches "
                 "the model.",
             ),
+            rules=("severed-graph",),
         ),
     ),
+    *ARRIVAL_READINGS,
 )
 
 
@@ -154,6 +159,7 @@ def recognise(text: str) -> Reading | None:
         for pattern, reading in patterns
         for match in re.finditer(pattern, text, re.IGNORECASE)
     ]
+    found += [(match.end(), read_nan(match[1])) for match in re.finditer(NAN, text)]
     if not found:
         return None
     errors = [(end, r) for end, r in found if not (r and "scheduler-before-step" in r.rules)]

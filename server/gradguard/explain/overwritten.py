@@ -10,7 +10,8 @@ import re
 from typing import NamedTuple
 
 from gradguard.explain.reading import FIND_IT, Reading
-from gradguard.rules.needs import purpose
+from gradguard.rules.wording import broadcast
+from gradguard.rules.wording.needs import purpose
 
 _DETAILS = re.compile(
     r"\[(?P<type>[\w.{}]{1,60}) ?\[(?P<shape>(?:\d{1,19}(?:, ?\d{1,19}){0,30})?)\]\]"
@@ -30,10 +31,10 @@ _VALUE_RULES = ("inplace-on-saved", "step-before-backward", "stale-graph")
 _WEIGHT_ADVICE = (
     "`optimizer.step()` is an in-place write. If the first iteration fails, look for a step "
     "between a forward pass and a backward through it. Redo the forward pass after the step, or "
-    "move the step behind that backward and limit the backward with `inputs=`.",
+    "move the step after that backward and limit the backward with `inputs=`.",
     "If only a later iteration fails, look for a tensor that is kept from one iteration to the "
     "next, often with `retain_graph=True`, and `detach()` it.",
-    "Do not just move both steps behind both backwards. The error goes, but each network is "
+    "Do not just move both steps after both backwards. The error goes, but each network is "
     "then also trained on every other loss that reaches it.",
 )
 _VALUE_ADVICE = (
@@ -105,6 +106,10 @@ def read_overwritten(text: str) -> Reading:
     advice, rules = (
         (_WEIGHT_ADVICE, _WEIGHT_RULES) if guess.is_weight else (_VALUE_ADVICE, _VALUE_RULES)
     )
+    if details and _may_be_statistics(details):
+        clues.append(f"It may also be a buffer. {broadcast.CAUSE} {broadcast.RAISES}")
+        cure = f"If a distributed model is called twice before one backward: {broadcast.CURES}"
+        return Reading(_TITLE, _MEANING, tuple(clues), (FIND_IT, cure, *advice), rules)
     return Reading(_TITLE, _MEANING, tuple(clues), (FIND_IT, *advice), rules)
 
 
@@ -115,6 +120,12 @@ def _details(text: str) -> _Details | None:
     shape = tuple(map(int, re.findall(r"\d+", match["shape"])))
     versions = int(match["found"]), int(match["expected"])
     return _Details(match["type"], shape, match["node"] or "", *versions)
+
+
+def _may_be_statistics(details: _Details) -> bool:
+    """Nothing in the message tells a batch norm's weight from its running statistics."""
+    is_float = not re.search(r"Bool|Byte|Long|Int|Short", details.type)
+    return is_float and not details.node and len(details.shape) == 1 and details.expected > 0
 
 
 def _guess(details: _Details) -> _Guess:
@@ -215,5 +226,6 @@ def _writes(details: _Details, is_weight: bool) -> str:
     if not is_weight:
         return f"{text}."
     if count == 1:
-        return f"{text}, probably by one `optimizer.step()`."
+        other = ", or by `DistributedDataParallel`" if _may_be_statistics(details) else ""
+        return f"{text}, probably by one `optimizer.step()`{other}."
     return f"{text}, probably by `optimizer.step()`. (One step of AdamW writes twice.)"

@@ -15,6 +15,7 @@ class Reading(NamedTuple):
     rules: tuple[str, ...] = ()  # the likeliest first
 
 
+RUN_IT = "`gradguard run SCRIPT` watches a real run and names the line."
 FIND_IT = (
     "`gradguard check` looks for the line by reading your code. If it finds nothing, "
     "`gradguard run SCRIPT` watches a real run and names it."

@@ -95,6 +95,17 @@ class Document:
             raise Declined(f"line {span.line} starts a definition")
         return span._replace(column=1, end_column=len(last) + 1)
 
+    def with_comments(self, statement: ast.stmt) -> Span:
+        """Its lines, and the comments that stand directly above it at its own indentation."""
+        span, block = self.lines(statement), self.block(statement)
+        before = block[: block.index(statement)]
+        end_of_code = self.source.span(before[-1]) if before else None
+        top = end_of_code.end_line if end_of_code and end_of_code.cell == span.cell else 0
+        start, line = self.indent(statement) + "#", span.line
+        while line - 1 > top and self.source.line(line - 1, span.cell).startswith(start):
+            line -= 1
+        return span._replace(line=line) if line > 1 else span  # those at the top are the file's
+
     def indent(self, statement: ast.stmt) -> str:
         span = self.source.span(statement)
         line = self.source.line(span.line, span.cell)
@@ -110,9 +121,10 @@ class Document:
                 return step
         return "    "
 
-    def text(self, statement: ast.stmt, indent: str) -> str:
+    def text(self, statement: ast.stmt, indent: str, comments: bool = False) -> str:
         """The statement's lines, at another indentation."""
-        text, old = self.source.code_at(self.lines(statement)), self.indent(statement)
+        span = self.with_comments(statement) if comments else self.lines(statement)
+        text, old = self.source.code_at(span), self.indent(statement)
         if indent == old:
             return text
         for node in ast.walk(statement):
@@ -126,22 +138,26 @@ class Document:
     def indented(self, code: str, like: ast.stmt) -> str:
         return "\n".join(self.indent(like) + line for line in code.split("\n"))
 
-    def insert(self, side: str, anchor: ast.stmt, text: str) -> Edit:
-        """Whole lines, "before" or "after" a statement."""
-        span = self.lines(anchor)
+    def insert(self, side: str, anchor: ast.stmt, text: str, comments: bool = False) -> Edit:
+        """Whole lines, "before" or "after" a statement; with `comments`, before those too."""
+        span = self.with_comments(anchor) if comments else self.lines(anchor)
         if side == "before":
             return Edit(span._replace(end_line=span.line, end_column=1), text + "\n")
         return Edit(span._replace(line=span.end_line, column=span.end_column), "\n" + text)
 
-    def delete(self, statements: Sequence[ast.stmt]) -> list[Edit]:
+    def delete(self, statements: Sequence[ast.stmt], comments: bool = False) -> list[Edit]:
         edits = []
         for statement in statements:
-            span, block = self.lines(statement), self.block(statement)
+            span = self.with_comments(statement) if comments else self.lines(statement)
+            block = self.block(statement)
             lines = self.source.lines_of(span.cell)
             if statement is block[0] and all(other in statements for other in block):
                 edits.append(Edit(span, self.indent(statement) + "pass"))
             elif span.end_line < len(lines):
-                edits.append(Edit(span._replace(end_line=span.end_line + 1, end_column=1), ""))
+                around = (lines[max(span.line - 2, 0)], lines[span.end_line])
+                is_paragraph = span.end_line + 1 < len(lines) and not "".join(around).strip()
+                end = span.end_line + 1 + is_paragraph  # one of its two blank lines goes with it
+                edits.append(Edit(span._replace(end_line=end, end_column=1), ""))
             elif span.line > 1 and not any(edit.span.end_line == span.line for edit in edits):
                 end_of_previous = len(lines[span.line - 2]) + 1
                 edits.append(Edit(span._replace(line=span.line - 1, column=end_of_previous), ""))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from gradguard.findings import Finding, Span
 from gradguard.fixes.document import Declined, Edit
-from gradguard.rules.ignoring import IGNORE_COMMENT
+from gradguard.ignoring import IGNORE_COMMENT
+from gradguard.lexing import logical_lines
 from gradguard.source.cells import plain_python
 from gradguard.source.files import SourceError
-from gradguard.source.lexing import logical_lines
 from gradguard.source.workspace import Workspace
 
 

@@ -6,6 +6,9 @@
 from __future__ import annotations
 
 import ast
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import libcst as cst
 
@@ -18,10 +21,8 @@ _NO_SPACE = cst.SimpleWhitespace("")
 def expression(document: Document, node: ast.expr) -> cst.BaseExpression:
     """It may span lines, as the brackets around it in the file allow."""
     code = document.source.code(node)
-    try:
+    with _parsing(document, node):
         parsed = cst.parse_expression(f"({code})")
-    except cst.ParserSyntaxError as error:
-        raise Declined(f"libcst cannot read line {document.source.span(node).line}") from error
     return parsed.with_changes(lpar=parsed.lpar[1:], rpar=parsed.rpar[:-1])
 
 
@@ -30,10 +31,8 @@ def call(document: Document, node: ast.Call) -> cst.Call:
 
 
 def statement(document: Document, node: ast.stmt) -> cst.BaseSmallStatement:
-    try:
+    with _parsing(document, node):
         parsed = cst.parse_statement(document.source.code(node))
-    except cst.ParserSyntaxError as error:
-        raise Declined(f"libcst cannot read line {document.source.span(node).line}") from error
     return cst.ensure_type(parsed, cst.SimpleStatementLine).body[0]
 
 
@@ -75,3 +74,16 @@ def with_keyword(node: cst.Call, name: str, value: str) -> cst.Call:
             )
             added = added.with_changes(whitespace_after_arg=last.whitespace_after_arg)
     return node.with_changes(args=[*given, added])
+
+
+@contextmanager
+def _parsing(document: Document, node: ast.AST) -> Iterator[None]:
+    try:
+        yield
+    except cst.ParserSyntaxError as error:
+        raise Declined(f"libcst cannot read line {document.source.span(node).line}") from error
+    except ImportError as error:  # its parser is compiled, and is loaded only now
+        python = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
+        raise Declined(
+            f"it needs libcst's parser, and there is none here for {python}; edit it by hand"
+        ) from error

@@ -27,7 +27,7 @@ def verify(
                 raise Declined("the changed cell would not parse")
         except SourceError as error:
             raise Declined(f"the result would not parse: {error.reason}") from error
-    before = [analyse(root, workspace) for root in roots]
+    before = [analyse(root, workspace, plans=[plan] if plan.safe else ()) for root in roots]
     after = [analyse(root, fixed) for root in roots]
     if plan.safe:
         _check_is_safe_for_all(finding, plan, before)
@@ -60,22 +60,14 @@ def files_of(finding: Finding) -> list[str]:
     return list(dict.fromkeys(span.file for span in spans))
 
 
-def is_shown_by(roots: Sequence[str], finding: Finding, workspace: Workspace) -> bool:
-    return finding in merge(analyse(root, workspace) for root in roots)
-
-
 def _check_is_safe_for_all(finding: Finding, plan: FixPlan, analyses: list[Analysis]) -> None:
     """Two scripts can share the faulty line, and a plan may suit only one of them."""
-    called = frozenset().union(*(analysis.called for analysis in analyses))
     twins = [
-        other
-        for analysis in analyses
-        for other, caller in zip(analysis.findings, analysis.guessed_callers, strict=True)
-        if (other.rule, other.span) == (finding.rule, finding.span) and caller not in called
+        each for each in merge(analyses) if (each.rule, each.span) == (finding.rule, finding.span)
     ]
     if not twins:
         raise Declined("the finding is not there any more")
-    if not all(any(own[2:] == plan[2:] for own in twin.fixes) for twin in twins):
+    if not any(own[2:] == plan[2:] for own in twins[0].fixes):
         raise Declined("it is not safe for every caller")
 
 

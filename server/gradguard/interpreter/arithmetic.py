@@ -7,22 +7,22 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gradguard import limits
+from gradguard.gaps import Reason
 from gradguard.guards import FALSE, FREE, OPAQUE, TRUE, Guard
 from gradguard.interpreter.choice import Choice, where
-from gradguard.interpreter.sequences import Sequence
-from gradguard.interpreter.symbols import Scalar, Symbol, Unknown, key_of
+from gradguard.interpreter.sequences import SequenceValue
+from gradguard.interpreter.symbols import Formula, Scalar, Symbol, Unknown, key_of
 from gradguard.interpreter.values import Const, Flag, Value, constant, flag
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
 
 COMPARISONS = frozenset(("eq", "ne", "lt", "le", "gt", "ge"))
-_LARGE = 1 << 64
 
 
 def binary(m: Machine, name: str, left: Value, right: Value) -> Value:
     if type(left) is Const and type(right) is Const:
-        return _fold(name, left.value, right.value)
+        return _fold(m, name, left.value, right.value)
     if result := left.operate(m, name, right, False) or right.operate(m, name, left, True):
         return result
     if name in COMPARISONS:
@@ -31,18 +31,18 @@ def binary(m: Machine, name: str, left: Value, right: Value) -> Value:
         merge = m.logic.both if name == "and" else m.logic.either
         return flag(merge(left.truth(m), right.truth(m)))
     if name == "mod" and isinstance(text := constant(left), str):
-        parts = right.frozen_parts() if isinstance(right, Sequence) else []
+        parts = right.frozen_parts() if isinstance(right, SequenceValue) else []
         known = parts and all(type(part) is Const for part in parts)
-        return _fold(name, text, tuple(map(constant, parts))) if known else Scalar(OPAQUE)
-    return _calculate(name, left, right) or m.unknown()
+        return _fold(m, name, text, tuple(map(constant, parts))) if known else Scalar(OPAQUE)
+    return _calculate(m, name, left, right) or m.unknown()
 
 
 def unary(m: Machine, name: str, value: Value) -> Value:
     if type(value) is Const:
-        return _fold(name, value.value)
+        return _fold(m, name, value.value)
     if result := value.operate(m, name, None, False):
         return result
-    return _derive(value, name, value) if isinstance(value, Symbol) else m.unknown()
+    return _derive(name, value) if isinstance(value, Symbol) else m.unknown()
 
 
 def compare(m: Machine, name: str, left: Value, right: Value) -> Guard:
@@ -89,11 +89,15 @@ def equal(m: Machine, left: Value, right: Value) -> Guard:
         if _is_named(left) and _is_named(right):
             return FALSE
         return equal(m, *difference(left, right))
-    if isinstance(left, Sequence) and isinstance(right, Sequence):
+    if isinstance(left, SequenceValue) and isinstance(right, SequenceValue):
         ours, theirs = left.exact(m), right.exact(m)
         if ours is not None and theirs is not None:
             guard = int(len(ours) == len(theirs))
+            if _is_nested_deeply(left, limits.KEY_DEPTH):
+                m.give_up(Reason.DEEP_CONTAINER)
+                return m.logic.both(guard, m.logic.variable(OPAQUE))
             for a, b in zip(ours, theirs, strict=False):
+                m.tick()
                 guard = m.logic.both(guard, equal(m, a, b))
             return guard
         return m.logic.variable(OPAQUE)
@@ -108,16 +112,15 @@ def difference(left: Symbol, right: Symbol) -> tuple[Value, Value]:
     a, b = left.base, right.base
     if a is b:
         return Const(left.offset), Const(right.offset)
-    if ("minus", a) in b.facts:
+    if a in b.differences:
         return difference(right, left)[::-1]
 
-    def make() -> Scalar:
+    if b not in a.differences:
         # A counter and a number that is not its loop's bound may be related in ways we miss.
-        gap = Scalar(OPAQUE if a.is_index or b.is_index else max(a.kind, b.kind))
-        gap.whole = a.whole and b.whole
-        return gap
-
-    return a.remember(("minus", b), make), Const(right.offset - left.offset)
+        a.differences[b] = Scalar(OPAQUE if a.is_index or b.is_index else max(a.kind, b.kind))
+        a.differences[b].whole = a.whole and b.whole
+        a.differences[b].formula = Formula("sub", (a, b))
+    return a.differences[b], Const(right.offset - left.offset)
 
 
 def shifted(symbol: Symbol, amount: float) -> Symbol:
@@ -131,38 +134,48 @@ def shifted(symbol: Symbol, amount: float) -> Symbol:
         result.whole, result.is_index = base.whole, base.is_index
         return result
 
-    result: Symbol = base.remember(("plus", offset), make)
-    return result
+    return base.remember(("plus", offset), make)
 
 
-def _calculate(name: str, left: Value, right: Value) -> Value | None:
+def _calculate(m: Machine, name: str, left: Value, right: Value) -> Value | None:
     a, b = _number(left), _number(right)
     if isinstance(left, Symbol) and b is not None and name in ("add", "sub"):
         return shifted(left, b if name == "add" else -b)
     if isinstance(right, Symbol) and a is not None:
         if name == "add":
             return shifted(right, a)
-        if name == "mod" and 0 <= a <= 2:
-            return left  # the first iterations come before the period is over
+        is_free = right.base.domain is None and not right.base.cuts
+        if name == "mod" and a == 0:
+            return left
+        if name == "mod" and 0 < a <= 2 and is_free:
+            m.give_up(Reason.LONG_PERIOD)
+            right.base.taken_above = max(a - right.offset, right.base.taken_above or 0)
+            return left
     if name == "mod" and isinstance(left, Symbol) and isinstance(right, Symbol | Const):
-        return _remainder(left, right)
+        if isinstance(remainder := _remainder(left, right), Symbol):
+            # A pass is known by how far the counter has moved since this code first saw it.
+            first = left.base.remember(("offset at", m.node), lambda: left.offset)
+            remainder.turn = left.offset - first
+        return remainder
     if not isinstance(left, Symbol | Const | Flag) or not isinstance(right, Symbol | Const | Flag):
         return None
-    symbols = [value for value in (left, right) if isinstance(value, Symbol)]
-    if not symbols:
+    if not isinstance(left, Symbol) and not isinstance(right, Symbol):
         return Scalar(OPAQUE)
-    return _derive(symbols[0], (name, key_of(left), key_of(right)), *symbols)
+    return _derive(name, left, right)
 
 
-def _derive(holder: Symbol, key: Any, *operands: Symbol) -> Symbol:
+def _derive(name: str, *operands: Value) -> Symbol:
+    symbols = [value for value in operands if isinstance(value, Symbol)]
+
     def make() -> Symbol:
-        unknown = next((value for value in operands if isinstance(value, Unknown)), holder)
-        result = unknown.sibling(max(value.kind for value in operands))
-        result.is_index = any(value.is_index for value in operands)
+        unknowns = [value for value in symbols if isinstance(value, Unknown)]
+        unknown = max(unknowns, key=lambda each: each.tag is not None) if unknowns else symbols[0]
+        result = unknown.sibling(max(value.kind for value in symbols))
+        result.is_index = any(value.is_index for value in symbols)
+        result.formula = Formula(name, operands)
         return result
 
-    result: Symbol = holder.remember(key, make)
-    return result
+    return symbols[0].remember((name, *map(key_of, operands)), make)
 
 
 def _remainder(value: Symbol, period: Value) -> Value:
@@ -175,34 +188,39 @@ def _remainder(value: Symbol, period: Value) -> Value:
     def make() -> Scalar:
         # "Every so often" does happen, whatever the counter is.
         result = Scalar(FREE, 0, size - 1 if isinstance(size, int) else None)
-        result.facts["remainder"] = value, period
+        result.formula = Formula("mod", (value, period))
         return result
 
-    result: Value = value.remember(("mod", key_of(period)), make)
-    return result
+    return value.remember(("mod", key_of(period)), make)
 
 
 def _remainder_is(m: Machine, value: Symbol, wanted: Value) -> Guard | None:
     """`t % k == k - 1` is the same test as `(t + 1) % k == 0`."""
-    if "remainder" not in value.facts:
+    if value.formula is None or value.formula.operation != "mod":
         return None
-    counter, period = value.facts["remainder"]
+    counter, period = value.formula.operands
+    if not isinstance(counter, Symbol) or (type(period) is Const and _number(period) is None):
+        return None
     if isinstance(period, Symbol) and isinstance(wanted, Symbol) and wanted.base is period.base:
         shift = period.offset - wanted.offset
-    elif (number := _number(wanted)) is not None and 0 <= number < constant(period, _LARGE):
+    elif (number := _number(wanted)) is not None and 0 <= number < constant(
+        period, limits.INTEGER_SIZE
+    ):
         shift = -number
     else:
         return None
     moved = _remainder(shifted(counter, shift), period)
     assert isinstance(moved, Symbol)
-    guard = moved.equals(m, 0)
-    asked: set[Guard] = value.remember("residues", set)
-    for other in asked - {guard}:
-        m.logic.rule_out(m.logic.both(other, guard))
-        if constant(period) == 2:
-            m.logic.rule_out(m.logic.negate(m.logic.either(other, guard)))
-    asked.add(guard)
-    return guard
+    moved.turn = value.turn
+    return moved.equals(m, 0)
+
+
+def _is_nested_deeply(value: Value, depth: int) -> bool:
+    if not isinstance(value, SequenceValue):
+        return False
+    return not depth or any(
+        _is_nested_deeply(part, depth - 1) for part in set(value.frozen_parts())
+    )
 
 
 def _is_named(value: Symbol) -> bool:
@@ -214,16 +232,16 @@ def _number(value: Value) -> float | None:
     return number if isinstance(number, int | float) and number == number else None
 
 
-def _fold(name: str, *operands: Any) -> Value:
+def _fold(m: Machine, name: str, *operands: Any) -> Value:
     sizes = [abs(x) for x in operands if isinstance(x, int)]
     grows = name in ("pow", "lshift") or any(isinstance(x, str | bytes) for x in operands)
-    if grows and name in ("pow", "lshift", "mul") and sizes and sizes[-1] > 256:
-        return Scalar(OPAQUE)
+    if grows and name in ("pow", "lshift", "mul") and sizes and sizes[-1] > limits.EXPONENT:
+        return too_large(m)
     function: Callable[..., Any] = getattr(operator, f"__{name}__")
     if name == "mod" and isinstance(operands[0], str | bytes) and not is_tame(operands[0]):
-        return Scalar(OPAQUE)
+        return too_large(m)
     try:
-        return bounded(function(*operands))
+        return bounded(m, function(*operands))
     except (ArithmeticError, TypeError, ValueError):
         return Unknown()
 
@@ -233,13 +251,18 @@ def is_tame(template: str | bytes) -> bool:
     digits = 0
     for character in str(template):
         digits = digits + 1 if character.isdigit() else 0
-        if digits > 3 or character == "*":
+        if digits > limits.FORMAT_WIDTH_DIGITS or character == "*":
             return False
     return True
 
 
-def bounded(value: Any) -> Value:
+def bounded(m: Machine, value: Any) -> Value:
     too_long = isinstance(value, str | bytes) and len(value) > limits.TEXT_SIZE
-    return (
-        Scalar(OPAQUE) if too_long or (type(value) is int and abs(value) > _LARGE) else Const(value)
-    )
+    too_big = type(value) is int and abs(value) > limits.INTEGER_SIZE
+    return too_large(m) if too_long or too_big else Const(value)
+
+
+def too_large(m: Machine) -> Value:
+    """Stands for a constant that is not computed."""
+    m.give_up(Reason.LARGE_VALUE)
+    return Scalar(OPAQUE)

@@ -5,16 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from gradguard import limits
 from gradguard.guards import FALSE, FREE, OPAQUE, TRUE, Guard
-from gradguard.interpreter.arithmetic import bounded
-from gradguard.interpreter.choice import Option, either_or, for_each_option, join, options_of, where
+from gradguard.interpreter.arithmetic import bounded, too_large
+from gradguard.interpreter.choice import (
+    Choice,
+    Option,
+    either_or,
+    for_each_option,
+    join,
+    options_of,
+    where,
+)
 from gradguard.interpreter.classes import Class, Instance, Property, StaticMethod, Super
 from gradguard.interpreter.dictionaries import Dictionary, fill
 from gradguard.interpreter.functions import Function, Generator, Partial, Wrapped
 from gradguard.interpreter.loops import Enumerate, Range, Transposed, Zip
 from gradguard.interpreter.names import delete_attr
-from gradguard.interpreter.sequences import Lazy, Sequence
-from gradguard.interpreter.symbols import Scalar, Symbol, Unknown, key_of, option
+from gradguard.interpreter.sequences import Lazy, SequenceValue
+from gradguard.interpreter.symbols import Formula, Scalar, Symbol, Unknown, key_of, setting
 from gradguard.interpreter.values import (
     MISSING,
     NONE,
@@ -53,7 +62,7 @@ class Iterator(Value):
         iterable = m.contents(self.iterable)
         if isinstance(iterable, Lazy):
             iterable = self.iterable = m.collect(iterable)
-        if isinstance(iterable, Sequence):
+        if isinstance(iterable, SequenceValue):
             return iterable.item(m, Const(self.taken - 1))
         if isinstance(iterable, Unknown):
             return iterable.part("")
@@ -72,7 +81,7 @@ class Iterator(Value):
 
 def is_instance(m: Machine, value: Value, kind: Value) -> Guard:
     def one(value: Value, kind: Value) -> Guard:
-        if isinstance(kind, Sequence):
+        if isinstance(kind, SequenceValue):
             holds = FALSE
             for part in kind.frozen_parts():
                 holds = m.logic.either(holds, is_instance(m, value, part))
@@ -107,13 +116,14 @@ def _type(m: Machine, args: Arguments) -> Value:
     def one(value: Value) -> Value:
         if isinstance(value, Instance):
             return value.cls
-        if isinstance(value, Const | Sequence | Dictionary):
+        if isinstance(value, Const | SequenceValue | Dictionary):
             name = type(value.value).__name__ if isinstance(value, Const) else "dict"
-            return m.external(f"builtins.{value.kind if isinstance(value, Sequence) else name}")
+            return m.external(
+                f"builtins.{value.kind if isinstance(value, SequenceValue) else name}"
+            )
         if value.merges:
             return value.attr(m, "__class__")
-        result: Value = value.remember("type", Unknown) if isinstance(value, Symbol) else Unknown()
-        return result
+        return value.remember("type", Unknown) if isinstance(value, Symbol) else Unknown()
 
     return for_each_option(m, args.first(m), one)
 
@@ -185,9 +195,9 @@ def _zip(m: Machine, args: Arguments) -> Value:
     return Transposed(variadic(m, args))
 
 
-def variadic(m: Machine, args: Arguments) -> Sequence:
+def variadic(m: Machine, args: Arguments) -> SequenceValue:
     """The positional arguments, each with the guard under which a `*` supplies it."""
-    items = Sequence(m, "list", open=args.open)
+    items = SequenceValue(m, "list", open=args.open)
     for argument in args.positional:
         there = where(m, argument, lambda value: int(value is not MISSING))
         items.entries.append((m.narrow(argument, strict=True), there))
@@ -197,7 +207,7 @@ def variadic(m: Machine, args: Arguments) -> Sequence:
 def _collection(kind: str) -> Model:
     def build(m: Machine, args: Arguments) -> Value:
         if not args.positional:
-            return Sequence(m, kind)
+            return SequenceValue(m, kind)
         source = args.positional[0]
         if isinstance(source, Unknown | Transposed):
             return source  # its items keep their identity
@@ -244,11 +254,12 @@ def _map(m: Machine, args: Arguments) -> Value:
 
 
 def _filter(m: Machine, args: Arguments) -> Value:
-    function, result = args.first(m), Sequence(m, "list")
+    function, result = args.first(m), SequenceValue(m, "list")
+    m.generators.add(result)
 
     def visit(item: Value, _: bool) -> None:
-        verdict = item if is_none(function) else function.call(m, Arguments([item]))
-        result.add(m, item, verdict.truth(m))
+        answer = item if is_none(function) else function.call(m, Arguments([item]))
+        result.add(m, item, answer.truth(m))
 
     (args.get(1) or m.unknown()).each(m, visit)
     return result
@@ -269,7 +280,7 @@ def fold(m: Machine, items: Value, total: Value, merge: Callable[[Value, Value],
 def _sum(m: Machine, args: Arguments) -> Value:
     items = args.first(m)
     if isinstance(items, Unknown) and items.tag is not None:
-        items = Sequence(m, "list", [items.item(m, Const(0))])
+        items = SequenceValue(m, "list", [items.item(m, Const(0))])
     return fold(m, items, args.get(1, "start") or Const(0), lambda a, b: m.binary("add", a, b))
 
 
@@ -278,15 +289,25 @@ def _extreme(choose: Callable[..., Any]) -> Model:
         values: list[Value] | None = args.positional
         if len(args.positional) == 1:
             source = args.positional[0]
-            values = source.exact(m) if isinstance(source, Sequence) else None
+            values = source.exact(m) if isinstance(source, SequenceValue) else None
         if values and not args.keywords:
             if all(isinstance(constant(value), int | float) for value in values):
                 return Const(choose(map(constant, values)))
             if all(isinstance(value, Const | Scalar) for value in values):
-                return Scalar(max(getattr(value, "kind", FREE) for value in values))
+                return _computed(Formula(choose.__name__, tuple(values)))
+            if all(isinstance(value, Const | Scalar | Unknown) for value in values):
+                result = m.unknown()  # it may be a tensor
+                result.formula = Formula(choose.__name__, tuple(values))
+                return result
         return m.unknown()
 
     return model
+
+
+def _computed(formula: Formula) -> Scalar:
+    result = Scalar(max(getattr(value, "kind", FREE) for value in formula.operands))
+    result.formula = formula
+    return result
 
 
 def _quantifier(wants_all: bool) -> Model:
@@ -311,8 +332,13 @@ def conversion(function: Callable[..., Any]) -> Model:
 
         def one(value: Value) -> Value:
             if all(type(part) is Const for part in (value, *rest)) and not args.keywords:
+                # `round(5, -10 ** 9)` computes that power of ten.
+                if any(
+                    type(constant(p)) is int and abs(constant(p)) > limits.EXPONENT for p in rest
+                ):
+                    return too_large(m)
                 try:
-                    return bounded(function(*map(constant, (value, *rest))))
+                    return bounded(m, function(*map(constant, (value, *rest))))
                 except (ArithmeticError, TypeError, ValueError):
                     return Scalar(OPAQUE)
             if isinstance(value, Scalar) and value.whole and function in (int, float, round):
@@ -320,10 +346,11 @@ def conversion(function: Callable[..., Any]) -> Model:
             if function is abs and not isinstance(value, Scalar | Const):
                 return m.unary("abs", value)
             if not isinstance(value, Symbol):
-                return Scalar(FREE if value.merges else OPAQUE)
-            key = (function, *map(key_of, rest))
-            result: Value = value.remember(key, lambda: Scalar(value.kind))
-            return result
+                return (
+                    value.attr(m, "item").call(m, Arguments()) if value.merges else Scalar(OPAQUE)
+                )
+            formula = Formula(function.__name__, (value, *rest))
+            return value.remember((function, *map(key_of, rest)), lambda: _computed(formula))
 
         return for_each_option(m, args.first(m), one)
 
@@ -336,8 +363,7 @@ def _next(m: Machine, args: Arguments) -> Value:
             return method.call(m, Arguments())
         if isinstance(source, Generator):
             # We do not know how far it has got, but with one `yield` each item is like the first.
-            function = source.function
-            if function.module.source.code(function.node).count("yield") != 1:
+            if source.function.text.count("yield") != 1:
                 return m.unknown()
             item = Iterator(source).next(m)
             return m.unknown() if isinstance(item, Const) else item
@@ -350,7 +376,7 @@ def _callable(m: Machine, args: Arguments) -> Value:
     def one(value: Value) -> Guard:
         if isinstance(value, Function | Partial | Wrapped | Builtin | Method | Class):
             return TRUE
-        if isinstance(value, Const | Flag | Scalar | Sequence | Dictionary):
+        if isinstance(value, Const | Flag | Scalar | SequenceValue | Dictionary):
             return FALSE
         return value.has_attr(m, "__call__")
 
@@ -372,8 +398,15 @@ def _execute(m: Machine, args: Arguments) -> Value:
     names = m.frame.scope.names
     for name, value in names.items() if len(args.positional) == 1 else ():
         if type(value) is Const and not name.startswith("_"):
-            names[name] = option(name)
+            names[name] = setting(name)
     return NONE
+
+
+def _identity(m: Machine, args: Arguments) -> Value:
+    """Only of an object that stands for one and the same in a real run."""
+    if not (value := args.first(m)).takes_name or isinstance(value, Symbol | Choice):
+        return Scalar(OPAQUE)
+    return Const(m.identities.setdefault(value, len(m.identities) + 1))
 
 
 def exit_program(m: Machine, args: Arguments) -> Value:
@@ -398,6 +431,7 @@ MODELS: dict[str, Model] = {
     "frozenset": _collection("set"),
     "getattr": _get_attr,
     "hasattr": _has_attr,
+    "id": _identity,
     "int": conversion(int),
     "isinstance": _is_instance,
     "issubclass": _is_subclass,

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from gradguard import limits
+from gradguard.gaps import Reason
 from gradguard.guards import FALSE, OPAQUE, TRUE, Guard
 from gradguard.interpreter.values import MISSING, NONE, Arguments, Value, Visitor, same
 
@@ -16,7 +17,7 @@ Option = tuple[Value, Guard]
 
 
 class Choice(Value):
-    """The guards of the options exclude each other. No option is itself a choice."""
+    """It has two or more options, whose guards exclude each other. None is itself a choice."""
 
     __slots__ = ("options",)
     takes_name = True
@@ -65,7 +66,12 @@ class Choice(Value):
             m.node = node
             return value.call(m, args)
 
-        return self.spread(m, call)
+        plain = [(m.host.plain_callee(value), guard) for value, guard in self.options]
+        return (
+            for_each_option(m, join(m, plain), call)
+            if plain != self.options
+            else self.spread(m, call)
+        )
 
     def item(self, m: Machine, index: Value) -> Value:
         return self.spread(m, lambda value: value.item(m, index))
@@ -127,7 +133,18 @@ class Choice(Value):
         return self.spread(m, lambda value: m.in_place(name, value, other))
 
     def within(self, m: Machine, body: Callable[[Value], None]) -> None:
-        self.spread(m, lambda value: value.within(m, body))
+        """Where each manager only sets a mode, all are entered and the body runs once."""
+        managers = [value.only_when(m, guard) for value, guard in self.options]
+
+        def enter(position: int) -> None:
+            if position == len(managers):
+                return body(NONE)
+            cast("Value", managers[position]).within(m, lambda _: enter(position + 1))
+
+        if all(managers):
+            enter(0)
+        else:
+            self.spread(m, lambda value: value.within(m, body))
 
     def take_name(self, owner: Value | None, name: str, depth: int) -> None:
         for value, _ in self.options:
@@ -154,7 +171,10 @@ def join(m: Machine, options: Iterable[Option]) -> Value:
         return merged[0][0]
     if len(merged) > 1 and (merged := m.condense(merged)) and len(merged) == 1:
         return merged[0][0]
-    return Choice(merged) if 0 < len(merged) <= limits.ALTERNATIVES else m.unknown()
+    if len(merged) > limits.ALTERNATIVES:
+        m.give_up(Reason.FORGOTTEN_ALTERNATIVES)
+        return m.unknown()
+    return Choice(merged) if merged else m.unknown()
 
 
 def either_or(m: Machine, condition: Guard, then: Value, otherwise: Value) -> Value:

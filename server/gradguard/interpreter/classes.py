@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gradguard.guards import FALSE, OPAQUE, TRUE, Guard
 from gradguard.interpreter.choice import Choice, either_or
@@ -25,20 +25,35 @@ from gradguard.interpreter.values import (
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
+    from gradguard.interpreter.sequences import SequenceValue
+    from gradguard.source.files import SourceFile
 
 Model = Callable[["Machine", "Instance", Arguments], Value]
 
 
 class Class(Value):
-    __slots__ = ("attrs", "fields", "instance", "mro", "name", "node", "open", "qualified")
+    __slots__ = (
+        "attrs",
+        "fields",
+        "instance",
+        "mro",
+        "name",
+        "node",
+        "open",
+        "qualified",
+        "source",
+        "unread_bases",
+    )
 
     def __init__(self, name: str, bases: list[Class], attrs: dict[str, Value]) -> None:
         self.name = name
         self.qualified = ""  # of a modelled class
         self.node: ast.ClassDef | None = None
+        self.source: SourceFile | None = None
         self.attrs = attrs
         self.mro: list[Class] = [self, *_linearise(bases)]
         self.open: bool = any(base.open for base in bases)  # it has a base that we cannot read
+        self.unread_bases: list[str] = []  # the dotted names of its own such bases
         self.fields: list[str] = []  # its annotated attributes, for dataclasses
         self.instance: Instance | None = None  # the latest
 
@@ -66,14 +81,19 @@ class Class(Value):
 
     def set_attr(self, m: Machine, name: str, value: Value) -> None:
         if not self.qualified:  # models are shared between analyses
+            m.note_change()
             m.store(self.attrs, name, value, TRUE)
 
     def item(self, m: Machine, index: Value) -> Value:
         return self  # Generic[T]
 
     def call(self, m: Machine, args: Arguments) -> Value:
-        if self.node and not m.may_enter(self.name):
-            return m.host.call_unknown(m, Unknown(self.name), args)
+        if self.node and self.source and (reason := m.reason_not_to_enter(self.node, self.source)):
+            m.give_up(reason, self.name)
+            m.host.cut_off(m, self, args, reason)
+            callee = Unknown(self.name)
+            callee.stands_for_users_code = True
+            return m.host.call_unknown(m, callee, args)
         instance = Instance(m, self)
         m.objects_built += 1
         m.models_built += bool(self.mro[-1].qualified)
@@ -92,6 +112,7 @@ class Class(Value):
 class Instance(Value):
     __slots__ = (
         "attrs",
+        "born",
         "born_under",
         "cls",
         "contents",
@@ -106,10 +127,10 @@ class Instance(Value):
     def __init__(self, m: Machine, cls: Class) -> None:
         self.cls = cls
         self.attrs: dict[str, Value] = {}
-        self.born_under = m.path
+        self.born, self.born_under = m.steps, m.path
         self.open = cls.open  # it may have attributes that we did not see being set
         self.contents: Value | None = None  # the list or dictionary that it also is
-        self.state: Any = None  # of its modelled base
+        self.state: object = None  # private to the model of its base class
         self.name, self.named_at = "", 1_000
         self.owner: Value | None = None
 
@@ -121,10 +142,12 @@ class Instance(Value):
         return isinstance(self.cls.lookup(name), Function)
 
     def put(self, m: Machine, name: str, value: Value) -> None:
+        if self.attrs.get(name) is not value:
+            m.repeated_calls.note(self.born, self, name, value)
         if value.takes_name:
             value.take_name(self, name, 0)
         if value.takes_name or name not in self.attrs or self.attrs[name].takes_name:
-            m.rewirings += 1
+            m.structure_version += 1
         m.store(self.attrs, name, value, self.born_under, optional=True)
 
     def attr(self, m: Machine, name: str) -> Value:
@@ -255,6 +278,8 @@ class Instance(Value):
         if isinstance(self.contents, Dictionary) and name in self.contents.slots:
             return self.contents.item(m, Const(name))
         value = Unknown(name, OPAQUE, self)
+        if m.host.guesses.is_settings_attribute(name):
+            value.take_for_settings()
         if name not in self.attrs:
             self.attrs[name] = value
         return value
@@ -275,6 +300,11 @@ class _Attributes(Dictionary):
             self.instance.put(m, index.value, value)
         else:
             self.instance.open = True
+
+    def view(self, m: Machine, part: Callable[[Value, Value], Value]) -> SequenceValue:
+        shown = self.copy(m)
+        shown.slots = {k: v for k, v in self.slots.items() if not m.host.is_kept_apart(v)}
+        return shown.view(m, part)
 
     def update(self, m: Machine, other: Value) -> None:
         super().update(m, other)

@@ -8,7 +8,7 @@ from gradguard.interpreter.choice import Choice
 from gradguard.interpreter.classes import Instance
 from gradguard.interpreter.dictionaries import Dictionary
 from gradguard.interpreter.functions import Function, Partial
-from gradguard.interpreter.sequences import Sequence
+from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.symbols import Unknown
 from gradguard.interpreter.values import Arguments, Value
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def shallow_copy(m: Machine, value: Value) -> Value:
     if isinstance(value, Choice):
         return value.spread(m, lambda option: shallow_copy(m, option))
-    if isinstance(value, Sequence | Dictionary):
+    if isinstance(value, SequenceValue | Dictionary):
         return value.copy(m)
     if not isinstance(value, Instance):
         return value
@@ -39,14 +39,14 @@ def deep_copy(m: Machine, value: Value, done: dict[Value, Value] | None = None) 
     if isinstance(value, Partial) and isinstance(value.function, Function):
         bound = [deep_copy(m, part, done) for part in value.bound.positional]
         return Partial(value.function, Arguments(bound, value.bound.keywords))
-    if isinstance(value, Unknown) and not value.qualified and not value.is_option:
+    if isinstance(value, Unknown) and not value.qualified and not value.is_setting:
         twin: Value = Unknown("", value.kind)
     elif value.merges:
         twin = value.attr(m, "__deepcopy__").call(m, Arguments())
     else:
         twin = shallow_copy(m, value)
     done[value] = twin
-    if isinstance(twin, Sequence):
+    if isinstance(twin, SequenceValue):
         twin.entries = [(deep_copy(m, part, done), guard) for part, guard in twin.entries]
     elif isinstance(twin, Dictionary):
         twin.slots = {key: deep_copy(m, part, done) for key, part in twin.slots.items()}

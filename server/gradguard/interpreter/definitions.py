@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
-import re
 from typing import TYPE_CHECKING
 
+from gradguard.gaps import Reason
 from gradguard.interpreter import names, records
 from gradguard.interpreter.choice import options_of
-from gradguard.interpreter.classes import Class, Property, StaticMethod
+from gradguard.interpreter.classes import Class, Instance, Property, StaticMethod
 from gradguard.interpreter.frames import Scope
-from gradguard.interpreter.functions import Function, Wrapped, underlying
+from gradguard.interpreter.functions import Function, Partial, Wrapped, underlying
+from gradguard.interpreter.outline import Definition, FunctionDefinition
 from gradguard.interpreter.symbols import Unknown
 from gradguard.interpreter.values import Arguments, Builtin, Value
 
@@ -19,11 +20,11 @@ if TYPE_CHECKING:
 
 # Bases that add nothing to an instance.
 _INERT_BASES = ("builtins.object", "abc.", "typing.", "typing_extensions.")
-_DESCRIBES = re.compile(r"doc|deprecat")
 
 
-def define_function(m: Machine, node: ast.FunctionDef, closure: Scope | None = None) -> Function:
+def define_function(m: Machine, node: FunctionDefinition, closure: Scope | None = None) -> Function:
     function = Function(m, node, closure or m.frame.scope)
+    function.model = m.host.model_of_function(function)
     names.bind(m, node.name, _decorate(m, node, function) if node.decorator_list else function)
     return function
 
@@ -35,14 +36,14 @@ def define_class(m: Machine, node: ast.ClassDef) -> None:
     methods = []
     try:
         for statement in node.body:
-            if isinstance(statement, ast.FunctionDef):
+            if isinstance(statement, FunctionDefinition):
                 methods.append(define_function(m, statement, outer))
             else:
                 m.run([statement])
     finally:
         frame.scope = outer
     cls = Class(node.name, [base for base in bases if isinstance(base, Class)], body.names)
-    cls.node = node
+    cls.node, cls.source = node, frame.module.source
     cls.fields = [
         statement.target.id
         for statement in node.body
@@ -50,14 +51,41 @@ def define_class(m: Machine, node: ast.ClassDef) -> None:
     ]
     for method in methods:
         method.owner = cls
-    for base in bases:
-        _inherit(m, cls, base)
+    for base, expression in zip(bases, node.bases, strict=True):
+        _inherit(m, cls, base, expression)
     if cls.open and isinstance(implied := m.host.implied_base(m, cls), Class):
         cls.mro += [ancestor for ancestor in implied.mro if ancestor not in cls.mro]
+    if hook := cls.lookup("__init_subclass__", after=cls):
+        keywords = {
+            k.arg: m.evaluate(k.value) for k in node.keywords if k.arg and k.arg != "metaclass"
+        }
+        m.node = node
+        (underlying(hook.bind(cls, cls)) or hook).call(m, Arguments([cls], keywords))
     names.bind(m, node.name, _decorate(m, node, cls))
 
 
-def _inherit(m: Machine, cls: Class, base: Value) -> None:
+def rewrapped(m: Machine, target: ast.expr, value: Unknown) -> Value | None:
+    """For `f = wrap(f)` with unknown code: `f`, which runs as if under an unknown decorator."""
+    old: Value | None = value
+    while isinstance(old, Unknown) and old.made_by:
+        old = old.made_by[1].get(0, "model")
+    if old is None or not (isinstance(old, Instance | Class) or underlying(old)):
+        return None
+    text = m.frame.module.source.code(target)
+    if isinstance(old, Class):
+        if not old.node or old.name != text:
+            return None
+    elif not text.replace(".", "").isidentifier() or m.evaluate(target) is not old:
+        return None
+    elif function := underlying(old):
+        function.unread_decorator = value
+    elif not m.host.rewrap(m, old, value):
+        return None
+    m.rewrapped[underlying(old) or old] = value
+    return old
+
+
+def _inherit(m: Machine, cls: Class, base: Value, expression: ast.expr) -> None:
     """Takes what can be taken from a base that is no class of ours."""
     if isinstance(base, Class):
         return
@@ -67,7 +95,9 @@ def _inherit(m: Machine, cls: Class, base: Value) -> None:
     elif container := records.container_base(qualified):
         cls.mro.append(container)
     elif not qualified.startswith(_INERT_BASES) and not _is_subscripted_typing(base):
+        m.give_up(Reason.UNKNOWN_BASE, qualified, expression)
         cls.open = True
+        cls.unread_bases.append(qualified)
 
 
 def _is_subscripted_typing(base: Value) -> bool:
@@ -75,15 +105,16 @@ def _is_subscripted_typing(base: Value) -> bool:
     return isinstance(owner, Unknown) and owner.qualified.startswith(_INERT_BASES)
 
 
-def _decorate(m: Machine, node: ast.FunctionDef | ast.ClassDef, value: Value) -> Value:
+def _decorate(m: Machine, node: Definition, value: Value) -> Value:
     for expression in reversed(node.decorator_list):
-        if _only_describes(m, expression, value):
-            continue
         decorator = m.evaluate(expression)
         if isinstance(decorator, Unknown):
             # One that we cannot read must not hide the function, but it may change the mode.
             source = decorator.made_by[0] if decorator.made_by else decorator
-            if isinstance(value, Function) and m.host.may_change_mode(source):
+            m.give_up(Reason.UNKNOWN_DECORATOR, source.qualified or source.name, expression)
+            if function := underlying(value):
+                function.unread_decorator = decorator
+            if isinstance(value, Function) and m.host.guesses.may_change_grad_mode(source.name):
                 value = Wrapped(value, source)
             continue
         m.node = expression
@@ -96,17 +127,11 @@ def _decorate(m: Machine, node: ast.FunctionDef | ast.ClassDef, value: Value) ->
             or _is_modelled(result)
         ):
             value = result
+        elif function := underlying(value):  # what it returns may do anything around the function
+            m.give_up(Reason.UNKNOWN_DECORATOR, node=expression)
+            function.unread_decorator = result if isinstance(result, Unknown) else m.unknown()
     return value
 
 
-def _only_describes(m: Machine, decorator: ast.expr, value: Value) -> bool:
-    """Writing documentation, or entering a class in another file's registry, can take long."""
-    named = decorator.func if isinstance(decorator, ast.Call) else decorator
-    if _DESCRIBES.search(getattr(named, "id", None) or getattr(named, "attr", "")):
-        return True
-    function = underlying(m.evaluate(named)) if isinstance(value, Class) else None
-    return function is not None and function.module is not m.frame.module
-
-
 def _is_modelled(value: Value) -> bool:
-    return type(value).bind is not Value.bind
+    return isinstance(value, Partial) or type(value).bind is not Value.bind

@@ -6,9 +6,10 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
 from gradguard import limits
+from gradguard.gaps import Reason
 from gradguard.guards import FALSE, OPAQUE, TRUE, Guard
 from gradguard.interpreter.choice import Choice, either_or, join, where
-from gradguard.interpreter.sequences import Sequence
+from gradguard.interpreter.sequences import SequenceValue, reason_to_forget
 from gradguard.interpreter.symbols import Symbol, Unknown, key_of
 from gradguard.interpreter.values import (
     MISSING,
@@ -30,20 +31,21 @@ _KINDS = ("dict", "Dict", "Mapping", "MutableMapping", "OrderedDict", "Iterable"
 class Dictionary(Value):
     """An open dictionary may hold keys that we have not seen."""
 
-    __slots__ = ("born_under", "factory", "keys", "open", "slots")
+    __slots__ = ("born", "born_under", "factory", "guessed", "keys", "open", "slots")
     takes_name = True
 
     def __init__(self, m: Machine, entries: dict[str, Value] | None = None) -> None:
         self.slots: dict[Hashable, Value] = {**entries} if entries else {}  # type: ignore[dict-item]
         self.keys: dict[Hashable, Value] = {}  # of those that are not plain constants
         self.open = False
-        self.born_under = m.path
+        self.guessed: tuple[Value, ...] = ()  # entries that are only known from being read
+        self.born, self.born_under = m.steps, m.path
         self.factory: Value | None = None  # a defaultdict's
 
     def copy(self, m: Machine) -> Dictionary:
         twin = Dictionary(m)
         twin.slots, twin.keys = dict(self.slots), dict(self.keys)
-        twin.open, twin.factory = self.open, self.factory
+        twin.open, twin.factory, twin.guessed = self.open, self.factory, self.guessed
         return twin
 
     def entries(self, m: Machine) -> list[tuple[Value, Value, Guard]]:
@@ -53,8 +55,8 @@ class Dictionary(Value):
                 found.append((self.keys.get(key) or Const(key), value, presence(m, slot)))
         return found
 
-    def view(self, m: Machine, part: Callable[[Value, Value], Value]) -> Sequence:
-        sequence = Sequence(m, "list", open=self.open)
+    def view(self, m: Machine, part: Callable[[Value, Value], Value]) -> SequenceValue:
+        sequence = SequenceValue(m, "list", open=self.open)
         sequence.entries = [(part(key, value), guard) for key, value, guard in self.entries(m)]
         return sequence
 
@@ -84,7 +86,7 @@ class Dictionary(Value):
         slot = self.slots.get(key_of(key))
         if slot is not None and (value := m.narrow(slot)) is not MISSING:
             return value if default is MISSING else either_or(m, presence(m, slot), value, default)
-        if isinstance(key, Unknown) and key.is_option and len(self.slots) <= limits.PICKED_ENTRIES:
+        if isinstance(key, Symbol) and self._is_menu_for(m, key) and self._has_few_keys(m):
             options = [(value, m.equal(key, name)) for name, value, _ in self.entries(m)]
             if options and not self.keys and not self.open:
                 other = TRUE
@@ -109,24 +111,31 @@ class Dictionary(Value):
         if self.factory is not None and key_of(index) not in self.slots:
             self.set_item(m, index, self.factory.call(m, Arguments()))
         value = self.lookup(m, index, MISSING)
-        if type(value) is Unknown and value.name and type(index) is Const:
-            self.slots.setdefault(index.value, value)  # the next read gives the same value
+        is_named = type(value) is Unknown and value.name
+        if is_named and type(index) is Const and index.value not in self.slots:
+            self.slots[index.value] = value  # the next read gives the same value
+            self.guessed += (value,)
         return m.narrow(value, strict=True)
 
     def set_item(self, m: Machine, index: Value, value: Value) -> None:
         if type(index) is Choice:
             index.spread(m, lambda option: self.set_item(m, option, value))
             return
+        m.note_change(self.born)
         key = key_of(index)
+        if m.loop_depth and key not in self.slots and _is_counter(index):
+            m.note_append(self, [(each, TRUE) for each in self.slots.values()], value)
         if type(index) is not Const and key not in self.slots:
             if isinstance(index, Symbol):
                 self._may_replace_any(m)
             self.keys[key] = index
         if len(self.slots) >= limits.COLLECTION_SIZE:
+            m.give_up(reason_to_forget(self.slots.values()))
             self.slots, self.open = {}, True
         m.store(self.slots, key, value, self.born_under, optional=True)
 
     def delete_item(self, m: Machine, index: Value) -> None:
+        m.note_change(self.born)
         if key_of(index) in self.slots:
             m.store(self.slots, key_of(index), MISSING, self.born_under)
         elif type(index) is not Const:
@@ -144,8 +153,10 @@ class Dictionary(Value):
     def contains(self, m: Machine, value: Value) -> Guard:
         def has(key: Value) -> Guard:
             if (slot := self.slots.get(key_of(key))) is not None:
+                if isinstance(slot, Symbol) and slot in self.guessed:
+                    return slot.question(m, "is there", OPAQUE)
                 return presence(m, slot)
-            if isinstance(key, Symbol) and len(self.slots) <= limits.PICKED_ENTRIES:
+            if isinstance(key, Symbol) and self._has_few_keys(m):
                 return self.view(m, lambda name, _: name).contains(m, key)
             return m.logic.variable(OPAQUE) if self.open or isinstance(key, Symbol) else FALSE
 
@@ -170,6 +181,19 @@ class Dictionary(Value):
         for key, value in self.slots.items():
             if value.takes_name and isinstance(key, str) and type(value) is not Dictionary:
                 value.take_name(owner, f"{name}[{key!r}]", depth)
+
+    def _is_menu_for(self, m: Machine, key: Symbol) -> bool:
+        """An option picks each entry in turn, and so does any name among classes of networks."""
+        if isinstance(key, Unknown) and key.is_setting:
+            return True
+        return all(map(m.host.is_network_class, self.slots.values()))
+
+    def _has_few_keys(self, m: Machine) -> bool:
+        """Whether an unknown key can be compared with each."""
+        if len(self.slots) > limits.PICKED_ENTRIES:
+            m.give_up(Reason.MANY_ALTERNATIVES)
+            return False
+        return True
 
     def _may_replace_any(self, m: Machine) -> None:
         self.open = True
@@ -229,5 +253,12 @@ METHODS: dict[str, Callable[[Machine, Dictionary, Arguments], Value]] = {
     "copy": lambda m, d, _: d.copy(m),
     "keys": lambda m, d, _: d.view(m, lambda key, _: key),
     "values": lambda m, d, _: d.view(m, lambda _, value: value),
-    "items": lambda m, d, _: d.view(m, lambda *pair: Sequence(m, "tuple", pair)),
+    "items": lambda m, d, _: d.view(m, lambda *pair: SequenceValue(m, "tuple", pair)),
 }
+
+
+def _is_counter(key: Value) -> bool:
+    """A number in the first pass of a loop, and what counts the later ones."""
+    formula = key.base.formula if isinstance(key, Symbol) else None
+    is_number = type(key) is Const and type(key.value) is int
+    return is_number or (formula is not None and formula.operation == "count")

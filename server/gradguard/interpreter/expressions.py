@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from gradguard import limits
+from gradguard.gaps import Reason
 from gradguard.guards import FALSE, TRUE, Guard
 from gradguard.interpreter import names, strings
 from gradguard.interpreter.choice import Option, either_or, join, where
@@ -14,7 +16,7 @@ from gradguard.interpreter.dictionaries import Dictionary
 from gradguard.interpreter.frames import Frame, Scope
 from gradguard.interpreter.functions import Function
 from gradguard.interpreter.loops import iterate
-from gradguard.interpreter.sequences import Lazy, Sequence
+from gradguard.interpreter.sequences import Lazy, SequenceValue
 from gradguard.interpreter.symbols import Symbol
 from gradguard.interpreter.values import (
     MISSING,
@@ -57,6 +59,14 @@ def test(m: Machine, node: ast.expr) -> Guard:
     if type(node) is ast.UnaryOp and type(node.op) is ast.Not:
         return m.logic.negate(test(m, node.operand))
     return m.evaluate(node).truth(m)
+
+
+def condition(m: Machine, node: ast.expr, size: int = limits.CONDITION_SIZE) -> Guard:
+    """As `test`, for a branch: a complex guard is replaced by a simple one that says nothing."""
+    holds = test(m, node)
+    if (simple := m.logic.simplified(holds, size)) != holds:
+        m.give_up(Reason.COMPLEX_CONDITION, node=node)
+    return simple
 
 
 def _attribute(m: Machine, node: ast.Attribute) -> Value:
@@ -150,7 +160,7 @@ def _boolean(m: Machine, node: ast.BoolOp) -> Value:
 
 
 def _conditional(m: Machine, node: ast.IfExp) -> Value:
-    holds, before = m.logic.simplified(test(m, node.test)), m.path
+    holds, before = condition(m, node.test), m.path
     results: list[Option] = []
     for branch, guard in ((node.body, holds), (node.orelse, m.logic.negate(holds))):
         m.path = m.logic.both(before, guard)
@@ -192,7 +202,7 @@ def _identical(m: Machine, left: Value, right: Value) -> Guard:
 
 
 def _sequence(m: Machine, node: ast.List | ast.Tuple | ast.Set) -> Value:
-    result = Sequence(m, "tuple" if type(node) is ast.Tuple else type(node).__name__.lower())
+    result = SequenceValue(m, "tuple" if type(node) is ast.Tuple else type(node).__name__.lower())
     for element in node.elts:
         if type(element) is ast.Starred:
             result.extend(m, m.evaluate(element.value))
@@ -212,8 +222,14 @@ def _dictionary(m: Machine, node: ast.Dict) -> Value:
 
 
 def _comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorExp) -> Value:
-    result = Sequence(m, "set" if type(node) is ast.SetComp else "list")
-    _generate(m, node, lambda: result.add(m, m.evaluate(node.elt)))
+    result = SequenceValue(m, "set" if type(node) is ast.SetComp else "list")
+
+    def add() -> None:
+        value, m.node = m.evaluate(node.elt), node
+        result.note_append(m, value)
+        result.add(m, value)
+
+    _generate(m, node, add)
     return result
 
 
@@ -234,7 +250,10 @@ def _generator(m: Machine, node: ast.GeneratorExp) -> Value:
         _generate(m, node, emit)
         m.frame = consumer
 
-    return Lazy(produce) if isinstance(node.elt, ast.Call) else _comprehension(m, node)
+    if isinstance(node.elt, ast.Call):
+        return Lazy(produce)
+    m.generators.add(result := _comprehension(m, node))
+    return result
 
 
 def _dictionary_comprehension(m: Machine, node: ast.DictComp) -> Value:
@@ -255,6 +274,7 @@ def _generate(
 
         def visit(item: Value, _: bool) -> None:
             m.tick()
+            m.frame.scope.live = m.path  # nothing reads the variable of an earlier pass
             names.assign(m, clause.target, item)
             holds = TRUE
             for condition in clause.ifs:
@@ -286,8 +306,13 @@ def _yield(m: Machine, node: ast.Yield | ast.YieldFrom) -> Value:
     return m.unknown()
 
 
+def _unhandled(m: Machine, node: ast.expr) -> Value:
+    m.give_up(Reason.UNHANDLED_SYNTAX, type(node).__name__, node)
+    return m.unknown()
+
+
 EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = defaultdict(
-    lambda: lambda m, _: m.unknown(),
+    lambda: _unhandled,
     {
         ast.Name: names.load,
         ast.Constant: lambda m, node: Const(node.value),

@@ -59,6 +59,8 @@ class Frame:
 
 
 class Site:
+    """A piece of code, in one particular call of its function."""
+
     __slots__ = ("frame", "node")
 
     def __init__(self, node: ast.AST, frame: Frame) -> None:
@@ -68,6 +70,14 @@ class Site:
     @property
     def source(self) -> SourceFile:
         return self.frame.module.source
+
+    @property
+    def is_placed(self) -> bool:
+        """False for what a made-up caller does itself, which has no line in the file."""
+        return hasattr(self.node, "lineno")
+
+    def is_same_code(self, other: Site) -> bool:
+        return self.node is other.node
 
     def stack(self) -> Iterator[Site]:
         """This site, then the calls that lead to it, innermost first."""

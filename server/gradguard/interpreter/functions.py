@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gradguard import limits
-from gradguard.guards import Guard
+from gradguard.gaps import Reason
+from gradguard.guards import FREE, LIKELY_FREE, Guard
 from gradguard.interpreter.choice import join
 from gradguard.interpreter.dictionaries import Dictionary
 from gradguard.interpreter.frames import Frame, Scope
-from gradguard.interpreter.sequences import Sequence
+from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.symbols import Unknown
 from gradguard.interpreter.values import NONE, Arguments, Const, Value, Visitor
 
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
     from gradguard.interpreter.modules import Module
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+# Gives None to have the function run after all.
+FunctionModel = Callable[["Machine", "Function", Arguments], Value | None]
+
+_COMMAND_LINE_PACKAGES = ("click", "hydra")
 
 
 class Function(Value):
@@ -30,10 +35,12 @@ class Function(Value):
         "closure",
         "defaults",
         "is_idle",
+        "model",
         "module",
         "name",
         "node",
         "owner",
+        "unread_decorator",
     )
 
     def __init__(self, m: Machine, node: FunctionNode, closure: Scope) -> None:
@@ -45,6 +52,8 @@ class Function(Value):
         self.owner: Class | None = enclosing.owner if enclosing else None
         self.attrs: dict[str, Value] = {}
         self.active = 0
+        self.model: FunctionModel | None = None  # the host's, for a function that it recognises
+        self.unread_decorator: Unknown | None = None
         self.is_idle = False  # a call has cost much, and has done nothing that the host cares for
         self.defaults: dict[str, Value] = {}
         if node.args.defaults or node.args.kw_defaults:
@@ -54,35 +63,58 @@ class Function(Value):
                 if not is_late or (isinstance(default, ast.Name) and m.loop_depth):
                     self.defaults[name] = m.evaluate(default)
 
+    @property
+    def text(self) -> str:
+        return self.module.source.code(self.node)
+
     def call(self, m: Machine, args: Arguments) -> Value:
+        if self.model and (result := self.model(m, self, args)):
+            return result
+        if self.unread_decorator:
+            return m.host.decorated(m, self.unread_decorator, args, lambda: self._call(m, args))
+        return self._call(m, args)
+
+    def _call(self, m: Machine, args: Arguments) -> Value:
         # Recursion on something unknown only forks, and never gets to the bottom.
         deepest = 1 if self.active and all(map(m.is_unknown, args.positional)) else limits.RECURSION
-        if self.active >= deepest or not (self.name == "__init__" or m.may_enter(self.name)):
-            return self._as_unknown(m, args)
+        if self.active >= deepest:
+            return self._as_unknown(m, args, Reason.RECURSION)
+        source = self.module.source
+        if self.name != "__init__" and (reason := m.reason_not_to_enter(self.node, source)):
+            return self._as_unknown(m, args, reason)
         is_plain = m.host.is_plain_call(args)
         if is_plain and self.is_idle:
-            return self._as_unknown(m, args)
+            return self._as_unknown(m, args, Reason.IDLE_CALL)
+        if result := m.repeated_calls.repeat(m, self, args):
+            return result
+        start, effort = m.repeated_calls.start(m), m.effort
         frame = self.frame_for(m, args)
         if self.module.is_generator(self.node):
             return Generator(self, frame)
-        entry, effort, progress = m.path, m.effort, m.progress
+        entry, progress = m.path, m.progress
         self.run(m, frame)
         m.path = entry
-        if is_plain and m.effort - effort > limits.IDLE_CALL and m.progress == progress:
+        cost = m.effort - effort
+        if is_plain and cost > limits.IDLE_CALL and m.progress == progress:
             self.is_idle = self.name != "__init__"
         returns = frame.returns
         if not returns:  # it always raises: most likely a stub that a subclass fills in
-            return self._as_unknown(m, args)
+            return self._as_unknown(m, args, Reason.ALWAYS_RAISES)
         m.logic.rule_out(frame.raised)
-        return returns[0][0] if len(returns) == 1 else join(m, returns)
+        result = returns[0][0] if len(returns) == 1 else join(m, returns)
+        if start and m.effort - effort >= limits.REPEATED_CALL:
+            m.repeated_calls.record(m, self, args, result, start)
+        return result
 
-    def _as_unknown(self, m: Machine, args: Arguments) -> Value:
+    def _as_unknown(self, m: Machine, args: Arguments, reason: Reason) -> Value:
+        m.give_up(reason, self.name)
+        m.host.cut_off(m, self, args, reason)
         receiver = args.get(0) if self.owner else None
         if receiver is not None and hasattr(receiver, "cls"):
             callee, args = Unknown(self.name, owner=receiver), args.rest()
         else:
             callee = Unknown(self.name)
-        callee.facts["not followed"] = not (self.is_idle or self.active)
+        callee.stands_for_users_code = True
         return m.host.call_unknown(m, callee, args)
 
     def run(self, m: Machine, frame: Frame) -> None:
@@ -108,7 +140,7 @@ class Function(Value):
         caller = m.frame
         on_self = caller.arguments is not None and args.get(0) is caller.arguments.get(0)
         frame.is_focus = caller.function is None or (caller.is_focus and on_self)
-        frame.site = m.site() if hasattr(m.node, "lineno") else None
+        frame.site = site if (site := m.site()).is_placed else None
         spec, names, given = self.node.args, frame.scope.names, args.positional
         positional = spec.posonlyargs + spec.args if spec.posonlyargs else spec.args
         for parameter, value in zip(positional, given, strict=False):
@@ -118,13 +150,24 @@ class Function(Value):
             for parameter in (*positional[len(given) :], *spec.kwonlyargs):
                 name = parameter.arg
                 passed = keywords.pop(name, None) if keywords else None
-                names[name] = passed or (not args.open and self.default(m, name)) or Unknown(name)
+                names[name] = (
+                    passed or (not args.open and self.default(m, name)) or self._injected(m, name)
+                )
         if spec.vararg:
-            names[spec.vararg.arg] = Sequence(m, "tuple", given[len(positional) :])
+            names[spec.vararg.arg] = SequenceValue(m, "tuple", given[len(positional) :])
         if spec.kwarg:
             names[spec.kwarg.arg] = rest = Dictionary(m, keywords)
             rest.open = args.open
         return frame
+
+    def _injected(self, m: Machine, name: str) -> Value:
+        """A decorator such as Hydra's or click's fills in what the user has chosen."""
+        if not (decorator := self.unread_decorator):
+            return Unknown(name)
+        maker = decorator.made_by[0] if decorator.made_by else decorator
+        is_known = maker.qualified.partition(".")[0] in _COMMAND_LINE_PACKAGES
+        value = Unknown(name, FREE if is_known else LIKELY_FREE)
+        return value.take_for_settings() if m.host.guesses.is_settings(name) else value
 
     def default(self, m: Machine, name: str) -> Value | None:
         if name not in self.defaults:
@@ -188,7 +231,10 @@ class Wrapped(Value):
         self.manager.within(m, body)
         result = join(m, results)
         # A generator's body runs later, and the manager must be around it then.
-        return m.unknown() if isinstance(result, Generator) else result
+        if isinstance(result, Generator):
+            m.give_up(Reason.UNHANDLED_SYNTAX, "a generator under a context manager", node)
+            return m.unknown()
+        return result
 
     def bind(self, receiver: Value, owner: Value) -> Value:
         return Wrapped(self.function.bind(receiver, owner), self.manager)
@@ -208,6 +254,7 @@ class Generator(Value):
     def each(self, m: Machine, visit: Visitor) -> None:
         function, consumer, start = self.function, m.frame, m.steps
         if function.active >= limits.RECURSION or consumer.depth >= limits.CALL_DEPTH:
+            m.give_up(Reason.RECURSION if function.active else Reason.CALL_DEPTH, function.name)
             return super().each(m, visit)
         frame = Frame(function.module, Scope(function.closure, m.path), consumer)
         frame.function, frame.site = function, self.frame.site

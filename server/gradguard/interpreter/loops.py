@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 import ast
-import re
 from typing import TYPE_CHECKING
 
 from gradguard import limits
+from gradguard.gaps import Reason
 from gradguard.guards import FREE, OPAQUE, TRUE, Guard
 from gradguard.interpreter.arithmetic import compare
 from gradguard.interpreter.choice import Choice
-from gradguard.interpreter.sequences import Sequence
-from gradguard.interpreter.symbols import Scalar, Symbol
+from gradguard.interpreter.sequences import SequenceValue
+from gradguard.interpreter.symbols import Formula, Scalar, Symbol
 from gradguard.interpreter.values import Const, Slice, Value, Visitor, constant
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
-
-_CHOOSING = re.compile(r"\[[^\[\]\n]*|etattr\(.*|\w+ *(?:==|!=|<|>)")
-_WORD = re.compile(r"\w+")
 
 
 def iterate(m: Machine, iterable: Value, loop: ast.AST, target: ast.expr, visit: Visitor) -> None:
     m.node = getattr(loop, "iter", loop)
     if isinstance(iterable, Range) and isinstance(target, ast.Name):
         numbers = iterable.exact()
-        is_short = numbers is not None and 2 < len(numbers) <= limits.UNROLLED_PASSES
+        most = (
+            limits.COLLECTION_SIZE if m.steps_for_layers else limits.UNROLLED_PASSES_WHEN_INDEXING
+        )
+        is_short = numbers is not None and 2 < len(numbers) <= most
         text = m.frame.module.source.code(loop) if is_short else ""
-        iterable.count(m, visit, indexing=_picks_by(text, target.id))
+        indexing = m.host.guesses.counter_selects(target.id, text)
+        builds = not isinstance(loop, ast.For)
+        iterable.count(
+            m, visit, indexing or (builds and is_short and not m.logic.shortcuts.take()), builds
+        )
     else:
         iterable.each(m, visit)
 
@@ -56,16 +60,17 @@ class Counter:
         else:
             self.current = m.binary("add", self.current, self.step)
         if not exact and self.symbol is None:
-            self.current = self.symbol = self._symbol(self.current)
+            self.current = self.symbol = self._symbol(m, self.current)
         return self.current
 
     def finish(self, m: Machine) -> None:
         if (more := self._has_more(m)) is not None and not m.surely(more):
             m.logic.rule_out(m.logic.both(m.path, more))
 
-    def _symbol(self, following: Value) -> Scalar:
+    def _symbol(self, m: Machine, following: Value) -> Scalar:
         symbol = Scalar(self.kind)
         symbol.whole = symbol.is_index = True
+        symbol.single_passes = {} if self.rising else None
         first = following.least() if isinstance(following, Symbol) else constant(following)
         stop = self.stop
         last = constant(stop)
@@ -73,8 +78,10 @@ class Counter:
         first = first if isinstance(first, int) else None
         symbol.low, symbol.high = (first, last) if self.rising else (last, first)
         if isinstance(stop, Symbol) and self.rising:
-            gap = symbol.facts["minus", stop.base] = Scalar(self.kind, high=stop.offset - 1)
-            gap.whole = True
+            distance = symbol.differences[stop.base] = Scalar(self.kind, high=stop.offset - 1)
+            distance.whole, distance.formula = True, Formula("sub", (symbol, stop.base))
+        if type(following) is Const and first is not None and type(self.step) is Const:
+            m.count_passes(symbol, first, self.step.value)
         return symbol
 
     def _has_more(self, m: Machine) -> Guard | None:
@@ -83,11 +90,11 @@ class Counter:
         if symbol is None or stop is None or self.current is None:
             return None
         if isinstance(stop, Symbol):
-            gap = symbol.facts.get(("minus", stop.base))
-            asked = bool(gap and gap.facts.get("cuts"))
+            distance = symbol.differences.get(stop.base)
+            asked = bool(distance and distance.cuts)
         else:
             last = constant(stop)
-            cuts = symbol.facts.get("cuts", ()) if isinstance(last, int) else ()
+            cuts = symbol.cuts if isinstance(last, int) else ()
             asked = any(abs(bound - last) <= 2 for bound, _ in cuts)
         if not asked:
             return None
@@ -118,24 +125,27 @@ class Range(Value):
     def each(self, m: Machine, visit: Visitor) -> None:
         self.count(m, visit, indexing=False)
 
-    def count(self, m: Machine, visit: Visitor, indexing: bool) -> None:
+    def count(self, m: Machine, visit: Visitor, indexing: bool, builds: bool = False) -> None:
         numbers = self.exact()
-        if numbers is not None and not numbers:
+        if (numbers is not None and not numbers) or self._is_capped_to_nothing():
             return
         self._make_long_enough()
         step = self.step if isinstance(constant(self.step, 0), int) else Const(1)
         counter = Counter(_as_number(self.start), step, self.stop)
-        loop, steps, milestones = m.begin_loop(), m.steps, m.milestones
-        m.loop_depth += 1
+        loop, steps, training_events = m.begin_loop(), m.steps, m.training_events
+        m.loop_depth, models = m.loop_depth + 1, m.models_built
         counter.visit(m, True, visit)
+        indexing = indexing or bool(m.steps_for_layers and m.models_built > models)
         if numbers is not None and _is_worth_unrolling(
-            m, len(numbers), m.steps - steps, indexing, m.milestones > milestones
+            m, len(numbers), m.steps - steps, indexing, builds, m.training_events > training_events
         ):
             for _ in numbers[1:]:
                 if m.path:
                     counter.visit(m, True, visit)
             m.end_loop(loop, generalise=False)
         else:
+            if numbers is not None:
+                m.give_up(Reason.SUMMARISED_LOOP, node=loop.node)
             m.repeat(lambda _: counter.visit(m, False, visit), loop)
             counter.finish(m)
 
@@ -156,6 +166,14 @@ class Range(Value):
         plain = self.stop is not None and constant(self.start) == 0 and constant(self.step) == 1
         return self.stop if plain and self.stop else super().length(m)
 
+    def _is_capped_to_nothing(self) -> bool:
+        """As `range(min(0, n))` is."""
+        formula, start = getattr(self.stop, "formula", None), constant(self.start)
+        if not (formula and formula.operation == "min" and constant(self.step) == 1):
+            return False
+        caps = (constant(operand) for operand in formula.operands)
+        return isinstance(start, int) and any(isinstance(c, int) and c <= start for c in caps)
+
     def _make_long_enough(self) -> None:
         start, stop = self.start, self.stop
         if constant(self.step) == -1 and stop is not None:
@@ -175,19 +193,19 @@ class Enumerate(Value):
         if type(iterable) is Choice and not all(m.is_unknown(v) for v, _ in iterable.options):
             iterable.spread(m, lambda option: Enumerate(option, self.start).each(m, visit))
             return
-        if isinstance(iterable, Symbol | Sequence | Range):
+        if isinstance(iterable, Symbol | SequenceValue | Range):
             size = iterable.length(m)
             if isinstance(size, Symbol):
                 size.raise_to(2)
             stop = m.binary("add", size, self.start)
         # A summarised list has a length that the program knows and we do not.
         counter = Counter(
-            self.start, Const(1), stop, OPAQUE if type(iterable) is Sequence else FREE
+            self.start, Const(1), stop, OPAQUE if type(iterable) is SequenceValue else FREE
         )
 
         def numbered(item: Value, exact: bool) -> None:
             counter.visit(
-                m, exact, lambda index, _: visit(Sequence(m, "tuple", (index, item)), exact)
+                m, exact, lambda index, _: visit(SequenceValue(m, "tuple", (index, item)), exact)
             )
 
         iterable.each(m, numbered)
@@ -220,7 +238,7 @@ class Zip(Value):
 
         def paired(item: Value, exact: bool) -> None:
             items = [follower.take(m, exact) if follower else item for follower in followers]
-            visit(Sequence(m, "tuple", items), exact)
+            visit(SequenceValue(m, "tuple", items), exact)
 
         sources[leader].each(m, paired)
 
@@ -233,21 +251,23 @@ class Transposed(Value):
 
     __slots__ = ("rows",)
 
-    def __init__(self, rows: Sequence) -> None:
+    def __init__(self, rows: SequenceValue) -> None:
         self.rows = rows
 
     def unpack(self, m: Machine, count: int) -> list[Value]:
         return [self.item(m, Const(index)) for index in range(count)]
 
     def item(self, m: Machine, index: Value) -> Value:
-        column = Sequence(m, "tuple", open=self.rows.open)
+        column = SequenceValue(m, "tuple", open=self.rows.open)
         for row, guard in self.rows.present(m):
             m.under(guard, lambda row: column.add(m, row.item(m, index)), row)
         return column
 
     def each(self, m: Machine, visit: Visitor) -> None:
         rows = [m.contents(row) for row, _ in self.rows.present(m)]
-        widths = {len(row.entries) for row in rows if isinstance(row, Sequence) and not row.open}
+        widths = {
+            len(row.entries) for row in rows if isinstance(row, SequenceValue) and not row.open
+        }
         if len(widths) != 1:
             return super().each(m, visit)
         for index in range(widths.pop()):
@@ -281,34 +301,33 @@ class _Follower:
 
 def _rank(m: Machine, source: Value) -> tuple[int, int]:
     """The iterable that we know best leads; of the known ones, the shortest."""
-    if isinstance(source, Sequence) and (source.entries or not source.open):
+    if isinstance(source, SequenceValue) and (source.entries or not source.open):
         return (2, 0) if source.open else (0, len(source.present(m)))
     if isinstance(source, Range):
         numbers = source.exact()
         return (4, 0) if numbers is None else (0, len(numbers))
-    return (3, 0) if isinstance(source, Symbol | Sequence | Choice) else (1, 0)
+    return (3, 0) if isinstance(source, Symbol | SequenceValue | Choice) else (1, 0)
 
 
-def _is_worth_unrolling(m: Machine, passes: int, cost: int, indexing: bool, trains: bool) -> bool:
+def _is_worth_unrolling(
+    m: Machine, passes: int, cost: int, indexing: bool, builds: bool, trains: bool
+) -> bool:
+    """`cost` is the steps of the first pass. A comprehension `builds` a list."""
     if passes == 1:
         return True
-    if (
-        m.hurried
-        or m.loop_depth > limits.REPEATED_LOOP_DEPTH + 1
-        or passes > limits.UNROLLED_PASSES
-    ):
+    if m.is_over_soft_limit or m.loop_depth > limits.REPEATED_LOOP_DEPTH + 1:
         return False
-    if passes == 2:
+    if passes == 2:  # a loop that is not unrolled makes as many
         return True
-    if trains and passes > 8:
-        return False
-    budget = limits.UNROLLED_STEPS_WHEN_INDEXING if indexing else limits.UNROLLED_STEPS
-    return (passes * cost <= budget and (indexing or passes <= 8)) or (indexing and passes <= 4)
-
-
-def _picks_by(text: str, name: str) -> bool:
-    """Whether a loop's counter chooses an item, an attribute or a branch."""
-    return any(name in _WORD.findall(place) for place in _CHOOSING.findall(text))
+    if not indexing:
+        most = limits.UNROLLED_PASSES_WHEN_INDEXING if builds else limits.UNROLLED_PASSES
+        return passes <= most and passes * cost <= limits.UNROLLED_STEPS
+    if not trains and passes <= limits.COLLECTION_SIZE and passes * cost < m.steps_for_layers:
+        return True
+    most = limits.UNROLLED_PASSES if trains else limits.UNROLLED_PASSES_WHEN_INDEXING
+    return passes <= limits.ALWAYS_UNROLLED_PASSES_WHEN_INDEXING or (
+        passes <= most and passes * cost <= limits.UNROLLED_STEPS_WHEN_INDEXING
+    )
 
 
 def _as_number(value: Value) -> Value:

@@ -6,26 +6,38 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
+from gradguard.gaps import Reason
 from gradguard.guards import OPAQUE, TRUE, Guard, Logic
 from gradguard.interpreter import arithmetic, condensing, strings
 from gradguard.interpreter.choice import Choice, Option, join
 from gradguard.interpreter.classes import Instance
 from gradguard.interpreter.expressions import EXPRESSIONS
-from gradguard.interpreter.frames import Frame, Site
+from gradguard.interpreter.frames import Frame
 from gradguard.interpreter.functions import Function
 from gradguard.interpreter.host import Host
 from gradguard.interpreter.modules import Importer, Module
-from gradguard.interpreter.passes import Passes
-from gradguard.interpreter.sequences import Sequence
+from gradguard.interpreter.passes import Loop, Passes
+from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.statements import STATEMENTS
 from gradguard.interpreter.stdlib import standard_model
-from gradguard.interpreter.symbols import Scalar, Unknown
+from gradguard.interpreter.symbols import Scalar, Symbol, Unknown
 from gradguard.interpreter.values import MISSING, Const, Value
 from gradguard.source.files import SourceFile
 from gradguard.source.workspace import Workspace
 
+# An expression, its value, its frame, and the time on the host's clock when it had that value.
+Evaluation = tuple[ast.expr, Value, Frame, int]
+
 
 class Machine(Passes):
+    """Runs the user's code on abstract values. It is the `m` that nearly every function takes.
+
+    It takes both sides of an undecided branch, one after the other, in one shared state: `path`
+    says on which paths the running code lies, and `store` keeps a slot's old value for the others.
+    Its bases hold the position and the gaps (`Position`), the step counts (`Budget`) and the loops
+    (`Passes`). All knowledge of torch comes from `host`.
+    """
+
     def __init__(
         self,
         source: SourceFile,
@@ -39,17 +51,38 @@ class Machine(Passes):
         self.importer = Importer(workspace, source)
         self.main: Module = self.importer.main
         self.frame = Frame(self.main, self.main.scope)
-        self.node = source.tree  # the operation being applied
-        self.rewirings = 1  # changes of which objects an object holds
+        self.node = source.tree
+        self.structure_version = 1  # grows when an object comes to hold other objects
+        self.evaluations: list[Evaluation] = []  # of this root, for the evidence behind its fixes
+        self.loop_items: list[tuple[ast.For, SourceFile, Value]] = []  # what each pass was given
+        self.generators: set[Value] = set()  # lists that stand for one; their uses are all kept
         self.on_call: Callable[[Function], None] | None = None
+        # The functions in which a setting that is off has kept this file out of a branch.
+        self.with_unused_settings: set[Function | None] = set()
+        # The parameters whose default a made-up caller has left open: each name, and that default.
+        self.opened_defaults: dict[Symbol, tuple[str, int]] = {}
+        self.rewrapped: dict[Value, Unknown] = {}  # after `f = wrap(f)`: the wrapper of each
+        self.identities: dict[Value, int] = {}  # what `id` has answered
+        self._shortcuts = logic.shortcuts
         self._externals: dict[str, Value] = {}
+        logic.give_up = self.give_up
 
     def begin_root(self, allowance: int) -> None:
         super().begin_root(allowance)
+        self.generators.clear()
         self.path, self.frame = TRUE, Frame(self.main, self.main.scope)
 
+    def end_loop(self, loop: Loop, generalise: bool) -> None:
+        super().end_loop(loop, generalise)
+        for sequence in self.drained(loop) if generalise else ():
+            sequence.doubt(self)  # the passes that were not made may take the rest
+
     def evaluate(self, node: ast.expr) -> Value:
-        return EXPRESSIONS[type(node)](self, node)
+        value = EXPRESSIONS[type(node)](self, node)
+        # After a shortcut, any fix comes from another run.
+        if not self._shortcuts.were_taken or value in self.generators:
+            self.evaluations.append((node, value, self.frame, self.host.clock.time))
+        return value
 
     def run(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
@@ -57,9 +90,6 @@ class Machine(Passes):
                 return
             self.tick()
             STATEMENTS[type(statement)](self, statement)
-
-    def site(self) -> Site:
-        return Site(self.node, self.frame)
 
     # Paths
 
@@ -103,18 +133,19 @@ class Machine(Passes):
             old = slots.get(key, MISSING if optional else value)
             if old is not value:
                 value = join(self, ((value, path), (old, others)))
-                if type(value) is Choice and condensing.is_tangled(self, value):
+                if type(value) is Choice and condensing.is_too_complex(self, value):
+                    self.give_up(Reason.MANY_ALTERNATIVES)
                     value = Unknown()
         slots[key] = value
 
     # Values
 
-    def collect(self, value: Value) -> Sequence:
+    def collect(self, value: Value) -> SequenceValue:
         """All items of an iterable. The result may be the value itself: do not change it."""
         value = self.contents(value)
-        if isinstance(value, Sequence):
+        if isinstance(value, SequenceValue):
             return value
-        result = Sequence(self, "list")
+        result = SequenceValue(self, "list")
         if isinstance(value, Unknown) and value.tag is None:
             result.open, result.size = True, value.length(self)
         else:
@@ -140,10 +171,12 @@ class Machine(Passes):
         value = self._externals.get(qualified)
         if value is None:
             value = self.host.external(self, qualified) or standard_model(qualified)
-            if value is None:
-                value = Unknown(qualified.rpartition(".")[2], OPAQUE)
-                value.qualified = qualified
-            self._externals[qualified] = value
+            value = self._externals[qualified] = value or self.unknown_from(qualified)
+        return value
+
+    def unknown_from(self, qualified: str) -> Unknown:
+        value = Unknown(qualified.rpartition(".")[2], OPAQUE)
+        value.qualified = qualified
         return value
 
     def constant_attr(self, value: Const, name: str) -> Value:

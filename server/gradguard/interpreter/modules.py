@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from gradguard.gaps import Reason
 from gradguard.guards import OPAQUE, TRUE, Guard
 from gradguard.interpreter.frames import Frame, Scope
 from gradguard.interpreter.functions import FunctionNode, default_nodes
@@ -32,12 +33,14 @@ class Module(Value):
         self.outline = outline_of(source)
         self.stars: list[Value] = []
         self._has_stars = False
+        self._is_unused = not is_main
         self._done: set[ast.stmt] = set()
         self._looking_for: set[str] = set()
 
     def run_as_script(self, m: Machine, in_order: bool) -> None:
         statements = self.outline.in_order
         if not (in_order or self.outline.has_flow):
+            m.give_up(Reason.LARGE_MODULE)
             statements = [each for each in statements[-1:] if _starts_program(each)]
         self._done.update(statements)
         m.run(statements)
@@ -47,6 +50,9 @@ class Module(Value):
         names = self.scope.names
         if name in names or name in self._looking_for:
             return names.get(name)
+        if self._is_unused:
+            self._is_unused = False
+            m.host.imported(m, self)
         self._looking_for.add(name)
         try:
             self._define(m, name)
@@ -69,6 +75,7 @@ class Module(Value):
 
     def set_attr(self, m: Machine, name: str, value: Value) -> None:
         self.find(m, name)
+        m.note_change()
         m.store(self.scope.names, name, value, TRUE)
 
     def outside_the_flow(self, m: Machine, scope: Scope, act: Callable[[], T]) -> T:
@@ -134,9 +141,15 @@ class Importer:
         self.main = Module(main, is_main=True)
         self.search: list[str] = []  # what the program added to sys.path
         self.loaded: dict[str, Value | None] = {main.path: self.main}
+        self._installed: dict[str, Guard] = {}
 
     def module(self, m: Machine, name: str, importer: str, level: int = 0) -> Value:
         return self.local(name, importer, level) or (Unknown(name) if level else m.external(name))
+
+    def is_installed(self, m: Machine, package: str) -> Guard:
+        if package not in self._installed:
+            self._installed[package] = m.logic.assumption(f"`{package}` is installed")
+        return self._installed[package]
 
     def local(self, name: str, importer: str, level: int = 0) -> Value | None:
         path = self.workspace.resolve(name, importer, level, self.search)

@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING
 from gradguard.interpreter.choice import Choice, for_each_option
 from gradguard.interpreter.classes import Instance
 from gradguard.interpreter.frames import Scope
-from gradguard.interpreter.sequences import Sequence
-from gradguard.interpreter.symbols import Unknown, option
+from gradguard.interpreter.sequences import SequenceValue
+from gradguard.interpreter.symbols import Unknown, setting
 from gradguard.interpreter.values import MISSING, NONE, Const, Value
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
-
-SETTINGS_NAMES = frozenset(("args", "opt", "opts", "options", "cfg", "config", "hparams", "FLAGS"))
 
 
 def load(m: Machine, node: ast.Name) -> Value:
@@ -34,10 +32,10 @@ def load(m: Machine, node: ast.Name) -> Value:
         return m.narrow(found, strict=True)
     if hasattr(builtins, name):
         return m.external(f"builtins.{name}")
-    if usual := m.host.usual_import(name):
+    if usual := m.host.guesses.usual_import(name):
         return m.external(usual)
-    unknown = module.scope.names[name] = option(name)
-    unknown.is_option = name in SETTINGS_NAMES
+    unknown = module.scope.names[name] = setting(name)
+    unknown.is_setting = m.host.guesses.is_settings(name)
     return unknown
 
 
@@ -91,8 +89,8 @@ def _unpack(m: Machine, targets: list[ast.expr], value: Value) -> list[Value]:
     after = len(targets) - star - 1
 
     def middle(option: Value) -> Value:
-        items = option.exact(m) if isinstance(option, Sequence) else None
-        return Sequence(m, "list", (items or [])[star : -after or None], open=items is None)
+        items = option.exact(m) if isinstance(option, SequenceValue) else None
+        return SequenceValue(m, "list", (items or [])[star : -after or None], open=items is None)
 
     return [
         *(value.item(m, Const(index)) for index in range(star)),

@@ -8,8 +8,11 @@ from weakref import WeakKeyDictionary
 
 from gradguard.source.files import SourceFile
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_IMPORTS = (ast.Import, ast.ImportFrom)
+FunctionDefinition = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = FunctionDefinition | ast.ClassDef
+
+_IMPORTS = ast.Import | ast.ImportFrom
+_HAS_OWN_SCOPE = Definition | ast.Lambda
 _NO_BINDING = ast.Import([])
 
 
@@ -24,6 +27,7 @@ class Outline:
         self.generators: dict[ast.AST, bool] = {}
         self.defaults: dict[ast.AST, dict[str, ast.expr]] = {}
         self.has_yield = "yield" in source.text
+        self._registers_subclasses = "__init_subclass__" in source.text
         self._bindings: dict[str, int] = {}
         statements = [part for statement in source.tree.body for part in self._split(statement)]
         for statement in statements:
@@ -40,7 +44,7 @@ class Outline:
             else:
                 module, level = statement.module, statement.level
                 yield from (ast.ImportFrom(module, [alias], level) for alias in statement.names)
-        elif isinstance(statement, ast.Try) and all(map(_is_definition, statement.body)):
+        elif isinstance(statement, ast.Try) and _only_defines(statement):
             for inner in statement.body:
                 yield from self._split(inner)
         elif not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)):
@@ -60,6 +64,8 @@ class Outline:
 
     def _can_wait(self, statement: ast.stmt) -> bool:
         if not _is_definition(statement):
+            return False
+        if self._registers_subclasses and isinstance(statement, ast.ClassDef) and statement.bases:
             return False
         for decorator in getattr(statement, "decorator_list", ()):
             roots = (node.id for node in ast.walk(decorator) if isinstance(node, ast.Name))
@@ -86,13 +92,13 @@ def own_nodes(root: ast.AST) -> Iterator[ast.AST]:
     pending = list(ast.iter_child_nodes(root))
     while pending:
         yield (node := pending.pop())
-        if not isinstance(node, (*_DEFINITIONS, ast.Lambda)):
+        if not isinstance(node, _HAS_OWN_SCOPE):
             pending += ast.iter_child_nodes(node)
 
 
 def _effects(statement: ast.stmt) -> tuple[set[str], set[str]]:
     """The names that a statement binds, and those whose values it may change."""
-    if isinstance(statement, _DEFINITIONS):
+    if isinstance(statement, Definition):
         return {statement.name}, set()
     if isinstance(statement, _IMPORTS):
         return set(map(bound_name, statement.names)), set()
@@ -106,7 +112,7 @@ def _effects(statement: ast.stmt) -> tuple[set[str], set[str]]:
     for node in nodes:
         if isinstance(node, ast.Name):
             (bound if isinstance(node.ctx, ast.Store) else changed).add(node.id)
-        elif isinstance(node, _DEFINITIONS):
+        elif isinstance(node, Definition):
             bound.add(node.name)
         elif isinstance(node, ast.alias):
             bound.add(bound_name(node))
@@ -116,7 +122,16 @@ def _effects(statement: ast.stmt) -> tuple[set[str], set[str]]:
 
 
 def _is_definition(statement: ast.stmt) -> bool:
-    return isinstance(statement, (*_IMPORTS, *_DEFINITIONS))
+    return isinstance(statement, _IMPORTS | Definition)
+
+
+def _only_defines(statement: ast.Try) -> bool:
+    """Its handlers at most put something in the place of what the body would have defined."""
+    if not all(map(_is_definition, statement.body)):
+        return False
+    defined = set().union(*(_effects(each)[0] for each in statement.body))
+    fallbacks = [each for handler in statement.handlers for each in handler.body]
+    return all(_effects(each)[0] <= defined for each in fallbacks)
 
 
 def _is_only_run_as_script(statement: ast.stmt) -> bool:

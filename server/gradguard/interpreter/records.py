@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gradguard.interpreter.classes import Class, Instance, ModelledClass, ModelledMethod
 from gradguard.interpreter.dictionaries import Dictionary, fill
-from gradguard.interpreter.sequences import Sequence
+from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.symbols import Unknown
 from gradguard.interpreter.values import NONE, Arguments, Builtin, Const, Value, constant
 
@@ -40,7 +40,9 @@ def make_record(cls: Class, is_tuple: bool) -> Class:
                 )
             instance.put(m, name, value or default or Unknown(name))
         if is_tuple:
-            instance.contents = Sequence(m, "tuple", [instance.attr(m, name) for name in fields])
+            instance.contents = SequenceValue(
+                m, "tuple", [instance.attr(m, name) for name in fields]
+            )
         elif finish := instance.method("__post_init__"):
             finish.call(m, Arguments())
         return NONE
@@ -71,12 +73,14 @@ def named_tuple(m: Machine, args: Arguments) -> Value:
         fields = text.replace(",", " ").split()
     else:
         items = m.collect(names).exact(m) or [m.unknown()]
-        fields = [constant(i.item(m, Const(0)) if isinstance(i, Sequence) else i) for i in items]
+        fields = [
+            constant(i.item(m, Const(0)) if isinstance(i, SequenceValue) else i) for i in items
+        ]
     if not all(isinstance(field, str) for field in fields):
         return m.unknown()
     cls = Class(str(constant(args.get(0, "typename"), "")), [], {})
     cls.fields = fields
-    cls.attrs["_fields"] = Sequence(m, "tuple", map(Const, fields))
+    cls.attrs["_fields"] = SequenceValue(m, "tuple", map(Const, fields))
     return make_record(cls, is_tuple=True)
 
 
@@ -100,7 +104,7 @@ def _initialise_dictionary(m: Machine, instance: Instance, args: Arguments) -> V
 
 
 def _initialise_list(m: Machine, instance: Instance, args: Arguments) -> Value:
-    instance.contents = m.collect(args.get(0) or Sequence(m, "list")).copy(m, "list")
+    instance.contents = m.collect(args.get(0) or SequenceValue(m, "list")).copy(m, "list")
     return NONE
 
 

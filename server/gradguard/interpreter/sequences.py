@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from gradguard import limits
+from gradguard.gaps import Reason
 from gradguard.guards import FALSE, FREE, OPAQUE, TRUE, Guard
 from gradguard.interpreter.choice import Choice, Option, either_or, join, selectors
 from gradguard.interpreter.symbols import Scalar, Symbol
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _ABSTRACT_KINDS = ("Sequence", "Iterable", "Collection", "Sized")
 
 
-class Sequence(Value):
+class SequenceValue(Value):
     """Each entry is present under its guard.
 
     An open sequence has an unknown length: its first and last entries are exact, and those after
@@ -48,8 +49,8 @@ class Sequence(Value):
         self.size: Value | None = None
         self.picks: dict[Symbol, list[tuple[int, Guard]]] = {}
 
-    def copy(self, m: Machine, kind: str = "") -> Sequence:
-        twin = Sequence(m, kind or self.kind, open=self.open)
+    def copy(self, m: Machine, kind: str = "") -> SequenceValue:
+        twin = SequenceValue(m, kind or self.kind, open=self.open)
         twin.entries, twin.size = self.present(m), self.size
         return twin
 
@@ -69,15 +70,20 @@ class Sequence(Value):
     def add(self, m: Machine, value: Value, guard: Guard = TRUE, at: int | None = None) -> None:
         if m.path != self.born_under:
             guard = m.logic.both(guard, m.path)
-        m.note_growth(self)
+        m.note_resize(self, has_grown=True)
         if self.kind == "set" and any(same(value, v) and g == TRUE for v, g in self.entries):
             return
         if len(self.entries) >= limits.COLLECTION_SIZE:
+            m.give_up(reason_to_forget(self.frozen_parts()))
             self.forget()
         self.entries.insert(len(self.entries) if at is None else at, (value, guard))
         self._changed()
         if self.limit is not None and len(self.present(m)) > self.limit:
             self.remove(m, 0 if at is None else -1)
+
+    def note_append(self, m: Machine, value: Value) -> None:
+        if self.limit is None:
+            m.note_append(self, self.entries, value)
 
     def extend(self, m: Machine, values: Value) -> None:
         other = m.collect(values)
@@ -87,12 +93,13 @@ class Sequence(Value):
 
     def remove(self, m: Machine, index: int) -> Value:
         value = self.item(m, Const(index))
-        m.note_growth(self)
+        m.note_resize(self, has_grown=False)
         for position, guard in self._locate(m, index):
             self._drop(m, position, guard)
         return value
 
     def clear(self, m: Machine) -> None:
+        m.note_change(self.born)
         for position in range(len(self.entries)):
             self._drop(m, position, TRUE)
         self.entries = [entry for entry in self.entries if entry[1]]
@@ -130,6 +137,8 @@ class Sequence(Value):
             return self.extend(m, value)
         if isinstance(index, Symbol) and self.open and not index.is_index:
             return self.add(m, value)  # a ring buffer: the other entries stay
+        m.note_change(self.born)
+        m.skipped_branches += self.born < m.repeating  # a later pass replaces other old entries
         found = self._find(m, index)
         if self.open and not found:
             return self.add(m, value)
@@ -157,22 +166,36 @@ class Sequence(Value):
         if self.open and not entries and not self.entries:
             return super().each(m, visit)
         loop = m.begin_loop()
-        exact, milestones, progress, is_idle = True, m.milestones, m.progress, False
+        exact, training_events, progress, is_idle = True, m.training_events, m.progress, False
+        training_sites = -1  # before the pass that stands for many
         for number, (value, guard) in enumerate(entries):
             if number == 1 and self.open:
                 exact = False
                 m.generalise(loop)
+                training_sites = m.training_sites
             if guard == TRUE:
                 visit(m.narrow(value, strict=True), exact)
             else:
                 m.under(guard, visit, value, exact)
                 exact = False
-            if not m.path or (m.milestones > milestones and m.hurried):
+            if not m.path:
+                break
+            has_more = number + 1 < len(entries)
+            if m.training_events > training_events and m.is_over_soft_limit:
+                if has_more:
+                    m.give_up(Reason.DROPPED_PASSES, node=loop.node)
                 break
             # A sweep over settings that never gets to a tensor.
             is_idle = m.steps - loop.started > limits.IDLE_CALL and m.progress == progress
             if is_idle and type(value) is Const:
+                if has_more:
+                    m.give_up(Reason.IDLE_LOOP, node=loop.node)
                 break
+        if m.path and 0 <= training_sites < m.training_sites and not m.is_over_soft_limit:
+            m.generalise(loop)  # it trained in a new place, so a further entry meets what that left
+            visit(m.unknown(), False)
+        if self.open and len(entries) == 1 and m.is_over_soft_limit:
+            m.give_up(Reason.DROPPED_PASSES, node=loop.node)
         m.end_loop(loop, generalise=self.open or is_idle)
 
     def unpack(self, m: Machine, count: int) -> list[Value]:
@@ -186,9 +209,11 @@ class Sequence(Value):
     def length(self, m: Machine) -> Value:
         entries = self.present(m)
         sure = sum(guard == TRUE for _, guard in entries)
-        if not self.open and len(entries) - sure <= 4:
+        if not self.open and len(entries) - sure <= limits.OPTIONAL_ENTRIES:
             counts = _counts(m, [guard for _, guard in entries])
             return join(m, [(Const(count), guard) for count, guard in counts.items()])
+        if not self.open:
+            m.give_up(Reason.MANY_ALTERNATIVES)
         if self.size is None:
             self.size = Scalar(FREE if self.entries else OPAQUE, low=min(sure, 2))
         if sure or not self.entries:
@@ -200,7 +225,10 @@ class Sequence(Value):
         if self.open or not all(type(entry) is Const and g == TRUE for entry, g in entries):
             if any(same(value, entry) and guard == TRUE for entry, guard in entries):
                 return TRUE
-            if self.open or len(entries) > 2:
+            if self.open:
+                return m.logic.variable(OPAQUE)
+            if len(entries) > limits.COMPARED_ENTRIES:
+                m.give_up(Reason.MANY_ALTERNATIVES)
                 return m.logic.variable(OPAQUE)
         for entry, guard in entries:
             found = m.logic.either(found, m.logic.both(guard, m.equal(value, entry)))
@@ -224,12 +252,15 @@ class Sequence(Value):
             return result
         if name == "mul":
             times, result = constant(other), self.copy(m)
-            if isinstance(times, int) and times <= limits.UNROLLED_PASSES:
+            if isinstance(times, int) and times <= limits.LIST_REPEATS:
                 result.entries *= times
             else:
+                if isinstance(times, int):
+                    m.give_up(Reason.LARGE_VALUE)
                 result.entries, result.open = result.entries * 2, True
             result.size = None
             if len(result.entries) > limits.COLLECTION_SIZE:
+                m.give_up(reason_to_forget(self.frozen_parts()))
                 result.forget()
             return result
         return None
@@ -237,6 +268,7 @@ class Sequence(Value):
     def operate_in_place(self, m: Machine, name: str, other: Value) -> Value | None:
         if self.kind == "tuple" or name not in ("add", "or"):
             return None
+        self.note_append(m, other)
         self.extend(m, other)
         return self
 
@@ -247,7 +279,7 @@ class Sequence(Value):
     def take_name(self, owner: Value | None, name: str, depth: int) -> None:
         if owner is not None:
             for position, (value, _) in enumerate(self.entries):
-                if value.takes_name and type(value) is not Sequence:
+                if value.takes_name and type(value) is not SequenceValue:
                     value.take_name(owner, f"{name}[{position}]", depth)
 
     def _positions(self, m: Machine) -> list[tuple[int, Guard]]:
@@ -267,9 +299,10 @@ class Sequence(Value):
         if index not in self.picks:
             low = max(0, int(index.least() or 0))
             candidates = self._positions(m)[min(low, 1) if self.open else low :]
-            if len(candidates) > limits.PICKED_ENTRIES or (
-                len(candidates) == 1 and any(other.base is index.base for other in self.picks)
-            ):
+            if len(candidates) > limits.PICKED_ENTRIES:
+                m.give_up(Reason.MANY_ALTERNATIVES)
+                candidates = []
+            elif len(candidates) == 1 and any(other.base is index.base for other in self.picks):
                 candidates = []  # `[i]` and `[i + 1]` are different entries
             # A draw from a buffer hits each entry sooner or later.
             is_draw = self.open and not index.is_index and index.base is index
@@ -286,6 +319,8 @@ class Sequence(Value):
             positions, index = positions[::-1], -index - 1
         if all(guard == TRUE for _, guard in positions[: index + 1]):
             return positions[index : index + 1]
+        if len(positions) > index + limits.PICKED_ENTRIES:
+            m.give_up(Reason.MANY_ALTERNATIVES)
         found, before = [], {0: TRUE}
         for position, guard in positions[: index + limits.PICKED_ENTRIES]:
             if here := m.logic.both(before.get(index, FALSE), guard):
@@ -330,12 +365,12 @@ class Lazy(Value):
 
     def __init__(self, produce: Callable[[Visitor], None]) -> None:
         self.produce = produce
-        self.produced: Sequence | None = None
+        self.produced: SequenceValue | None = None
 
     def each(self, m: Machine, visit: Visitor) -> None:
         if self.produced is not None:  # a model may look at its argument twice
             return self.produced.each(m, visit)
-        produced = self.produced = Sequence(m, "list")
+        produced = self.produced = SequenceValue(m, "list")
 
         def record(item: Value, exact: bool) -> None:
             produced.add(m, item)
@@ -351,6 +386,12 @@ def same_value(a: Value, b: Value) -> bool:
     if isinstance(a, Choice) and isinstance(b, Choice):
         return {id(value) for value, _ in a.options} == {id(value) for value, _ in b.options}
     return a is b
+
+
+def reason_to_forget(entries: Iterable[Value]) -> Reason:
+    """Forgetting numbers or tensors only loses findings. Leaving out a layer can add one."""
+    is_plain = not any(hasattr(each, "cls") for each in entries)
+    return Reason.LARGE_VALUE if is_plain else Reason.FORGOTTEN_ENTRIES
 
 
 def _counts(
@@ -371,17 +412,18 @@ def _counts(
     return counts
 
 
-def _append(m: Machine, sequence: Sequence, args: Arguments) -> Value:
+def _append(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
+    sequence.note_append(m, args.first(m))
     sequence.add(m, args.first(m))
     return NONE
 
 
-def _append_left(m: Machine, sequence: Sequence, args: Arguments) -> Value:
+def _append_left(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
     sequence.add(m, args.first(m), at=0)
     return NONE
 
 
-def _insert(m: Machine, sequence: Sequence, args: Arguments) -> Value:
+def _insert(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
     position, value = constant(args.get(0)), args.get(1) or m.unknown()
     if isinstance(position, int):
         sequence.add(m, value, at=position)
@@ -390,35 +432,36 @@ def _insert(m: Machine, sequence: Sequence, args: Arguments) -> Value:
     return NONE
 
 
-def _extend(m: Machine, sequence: Sequence, args: Arguments) -> Value:
+def _extend(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
+    sequence.note_append(m, args.first(m))
     sequence.extend(m, args.first(m))
     return NONE
 
 
-def _pop(m: Machine, sequence: Sequence, args: Arguments) -> Value:
+def _pop(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
     if isinstance(index := constant(args.get(0) or Const(-1)), int):
         return sequence.remove(m, index)
     sequence.doubt(m)
     return m.unknown()
 
 
-def _clear(m: Machine, sequence: Sequence, args: Arguments) -> Value:
+def _clear(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
     sequence.clear(m)
     return NONE
 
 
-def _remove(m: Machine, sequence: Sequence, args: Arguments) -> Value:
+def _remove(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
     sequence.doubt(m)
     return NONE
 
 
-def _reverse(m: Machine, sequence: Sequence, args: Arguments) -> Value:
+def _reverse(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
     sequence.entries.reverse()
     sequence.picks = {}
     return NONE
 
 
-def _index(m: Machine, sequence: Sequence, args: Arguments) -> Value:
+def _index(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
     for position, value in enumerate(sequence.exact(m) or ()):
         if same(value, args.get(0)):
             return Const(position)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gradguard import limits
+from gradguard.gaps import Reason
 from gradguard.guards import FALSE, OPAQUE, TRUE, Guard
 from gradguard.interpreter import definitions, names
 from gradguard.interpreter.classes import Instance
 from gradguard.interpreter.dictionaries import Dictionary
-from gradguard.interpreter.expressions import OPERATORS, test
+from gradguard.interpreter.expressions import OPERATORS, condition, test
 from gradguard.interpreter.frames import Scope
 from gradguard.interpreter.loops import iterate
 from gradguard.interpreter.outline import bound_name
@@ -28,7 +30,8 @@ def _assign(m: Machine, node: ast.Assign) -> None:
     for target in node.targets:
         if type(node.value) is ast.BinOp and type(value) is Const:
             _note_counter(m, target)
-        names.assign(m, target, value, node)
+        wrapped = definitions.rewrapped(m, target, value) if type(value) is Unknown else None
+        names.assign(m, target, wrapped or value, node)
 
 
 def _annotated_assign(m: Machine, node: ast.AnnAssign) -> None:
@@ -93,12 +96,45 @@ def _delete(m: Machine, node: ast.Delete) -> None:
 def _if(m: Machine, node: ast.If) -> None:
     leaves = isinstance(node.body[-1], ast.Return | ast.Continue | ast.Break)
     size = limits.EXIT_CONDITION_SIZE if leaves else limits.CONDITION_SIZE
-    holds = m.logic.simplified(test(m, node.test), size)
+    holds = condition(m, node.test, size)
     if holds <= TRUE and (node.orelse if holds else node.body) and _may_count(node.test):
-        m.passed_over += 1
+        m.skipped_branches += 1
+    if not holds and _tests_setting(m, node.test):
+        m.with_unused_settings.add(m.frame.function)
+    if m.logic.awaits_preference(holds):
+        _note_usual_way(m, node, holds)
     if holds:
         m.entered.add(node.body[0])
     _branch(m, holds, lambda: m.run(node.body), lambda: m.run(node.orelse))
+
+
+def _note_usual_way(m: Machine, node: ast.If, holds: Guard) -> None:
+    """An early exit is the exception, and code for an optional value is there to be run."""
+    if isinstance(node.body[-1], ast.Return | ast.Continue) and not node.orelse:
+        if len(node.body) <= limits.EARLY_EXIT_STATEMENTS:
+            m.logic.prefer(m.logic.negate(holds), f"the exit on line {_line(m, node)} is not taken")
+    elif _tests_presence(node.test):
+        m.logic.prefer(holds, f"the test on line {_line(m, node)} holds")
+    elif isinstance(node.test, ast.Attribute) and not m.host.guesses.is_deliberate(node.test.attr):
+        m.logic.prefer(holds, f"`{node.test.attr}` is set")
+
+
+def _tests_setting(m: Machine, test: ast.expr) -> bool:
+    """As `self.config.use_gate` does."""
+    owner = test.value if isinstance(test, ast.Attribute) else None
+    return m.host.guesses.is_settings(getattr(owner, "attr", "") or getattr(owner, "id", ""))
+
+
+def _tests_presence(test: ast.expr) -> bool:
+    """`x is not None`, or `len(x) > 0`."""
+    if not isinstance(test, ast.Compare):
+        return False
+    is_zero = getattr(test.comparators[0], "value", None) == 0
+    return isinstance(test.ops[0], ast.IsNot) or (isinstance(test.ops[0], ast.Gt) and is_zero)
+
+
+def _line(m: Machine, node: ast.stmt) -> int:
+    return m.frame.module.source.locate(node.lineno)[1]
 
 
 def _may_count(test: ast.expr) -> bool:
@@ -121,10 +157,10 @@ def _branch(
         return then() if yes else otherwise()
     raised, frame.raised = frame.raised, FALSE
     m.path = yes
-    m.forks += 1
+    m.open_branches += 1
     then()
     after_yes = m.path
-    m.forks -= 1  # the arms of an `elif` chain are not inside each other
+    m.open_branches -= 1  # the arms of an `elif` chain are not inside each other
     m.path = no = logic.without(before, holds)
     otherwise()
     m.path = before if (after_yes, m.path) == (yes, no) else logic.either(after_yes, m.path)
@@ -151,6 +187,7 @@ def _match(m: Machine, node: ast.Match) -> None:
             if pattern.name:
                 names.bind(m, pattern.name, subject)
             return matches(pattern.pattern) if pattern.pattern else TRUE
+        m.give_up(Reason.UNHANDLED_SYNTAX, type(pattern).__name__, pattern)
         for inner in ast.walk(pattern):
             if name := getattr(inner, "name", None):
                 names.bind(m, name, m.unknown(name))
@@ -175,10 +212,12 @@ def _loop_body(m: Machine, body: list[ast.stmt]) -> None:
 
 def _for(m: Machine, node: ast.For) -> None:
     def visit(item: Value, _: bool) -> None:
+        m.loop_items.append((node, frame.module.source, item))
         names.assign(m, node.target, item)
         _loop_body(m, node.body)
 
     iterable, frame = m.evaluate(node.iter), m.frame
+    m.meet(node, frame.module.source)
     outer, frame.broke = frame.broke, FALSE
     iterate(m, iterable, node, node.target, visit)
     broke, frame.broke = frame.broke, outer
@@ -192,31 +231,37 @@ def _while(m: Machine, node: ast.While) -> None:
 
     def make_pass(number: int) -> None:
         nonlocal finished
-        holds = logic.simplified(test(m, node.test))
+        holds = condition(m, node.test)
         if number or not logic.both(m.path, holds):  # an undecided loop is never empty
             finished = logic.either(finished, logic.without(m.path, holds))
             m.path = logic.both(m.path, holds)
         _loop_body(m, node.body)
 
+    m.meet(node, frame.module.source)
     outer, frame.broke = frame.broke, FALSE
     m.node = node
     loop, started = m.begin_loop(), m.steps
     m.loop_depth += 1
     make_pass(0)
     # A short counted loop is followed to its end. `while True` is decided too, but never ends.
-    for _ in range(8 if isinstance(node.test, ast.Compare) else 0):
+    is_counted = isinstance(node.test, ast.Compare)
+    for _ in range(limits.UNROLLED_PASSES if is_counted else 0):
         holds = test(m, node.test) if m.path else FALSE
         if holds == FALSE:
             m.end_loop(loop, generalise=False)
             break
         if holds != TRUE or m.steps - started > limits.UNROLLED_STEPS:
+            if holds == TRUE:
+                m.give_up(Reason.SUMMARISED_LOOP, node=node)
             m.repeat(make_pass, loop)
             break
         _loop_body(m, node.body)
     else:
+        if is_counted:
+            m.give_up(Reason.SUMMARISED_LOOP, node=node)
         m.repeat(make_pass, loop)
     broke, frame.broke = frame.broke, outer
-    goes_on = m.path and logic.both(m.path, logic.simplified(test(m, node.test)))
+    goes_on = m.path and logic.both(m.path, condition(m, node.test))
     if broke or finished or goes_on != m.path:
         logic.rule_out(goes_on)  # the loop is not left on these paths
     m.path = logic.either(m.path, finished)
@@ -244,18 +289,25 @@ def stop(m: Machine, _: object = None) -> None:
 
 def _assert(m: Machine, node: ast.Assert) -> None:
     # Checks of shapes teach us nothing; checks of options rule out their bad combinations.
-    if not any(isinstance(inner, ast.Call | ast.Subscript) for inner in ast.walk(node.test)):
-        fails = m.logic.without(m.path, test(m, node.test))
-        if fails != m.path:
-            m.logic.rule_out(fails)
+    if any(isinstance(inner, ast.Call | ast.Subscript) for inner in ast.walk(node.test)):
+        return m.give_up(Reason.SKIPPED_ASSERT, node=node)
+    fails = m.logic.without(m.path, test(m, node.test))
+    if fails != m.path:
+        m.logic.rule_out(fails)
 
 
 def _try(m: Machine, node: ast.Try) -> None:
-    """Handlers run only where the body surely raises: an exception is not the path that trains."""
+    """Handlers run only where the body surely raises, or where it imports an optional package."""
     frame, entry = m.frame, m.path
     raised, frame.raised = frame.raised, FALSE
+    if package := _optional_package(m, node):
+        m.path = m.logic.both(entry, m.importer.is_installed(m, package))
+        frame.raised = m.logic.without(entry, m.path)
     m.run(node.body)
     m.run(node.orelse)
+    for handler in node.handlers[1:] if frame.raised else node.handlers:
+        if not isinstance(handler.body[-1], ast.Raise):
+            m.give_up(Reason.SKIPPED_HANDLER, node=handler)
     if frame.raised and node.handlers:
         survived, m.path, frame.raised = m.path, frame.raised, FALSE
         m.run(node.handlers[0].body)
@@ -265,6 +317,22 @@ def _try(m: Machine, node: ast.Try) -> None:
         after, m.path = m.path, entry
         m.run(node.finalbody)
         m.path = m.logic.both(m.path, after)
+
+
+def _optional_package(m: Machine, node: ast.Try) -> str:
+    """One that the body imports, that may be missing, and that the program can do without."""
+    if not node.handlers or isinstance(node.handlers[0].body[-1], ast.Raise):
+        return ""
+    for statement in node.body:
+        if isinstance(statement, ast.Import | ast.ImportFrom) and not getattr(
+            statement, "level", 0
+        ):
+            name = getattr(statement, "module", None) or statement.names[0].name
+            package, importer = name.partition(".")[0], m.frame.module.source.path
+            is_there = package in sys.stdlib_module_names or m.host.is_required(package)
+            if not is_there and m.importer.local(package, importer) is None:
+                return package
+    return ""
 
 
 def _with(m: Machine, node: ast.With, position: int = 0) -> None:
@@ -306,6 +374,7 @@ def _import_from(m: Machine, node: ast.ImportFrom) -> None:
 def _declare(m: Machine, node: ast.Global | ast.Nonlocal) -> None:
     frame = m.frame
     frame.outer_names = frame.outer_names or {}
+    m.note_change()
     for name in node.names:
         scope: Scope | None = frame.scope.parent if isinstance(node, ast.Nonlocal) else None
         while scope is not None and name not in scope.names:
@@ -320,9 +389,14 @@ def _expression(m: Machine, node: ast.Expr) -> None:
         m.evaluate(node.value)
 
 
+def _unhandled(m: Machine, node: ast.stmt) -> None:
+    m.give_up(Reason.UNHANDLED_SYNTAX, type(node).__name__, node)
+
+
 STATEMENTS: dict[type, Callable[[Machine, Any], object]] = defaultdict(
-    lambda: lambda m, _: None,
+    lambda: _unhandled,
     {
+        ast.Pass: lambda m, _: None,
         ast.Expr: _expression,
         ast.Assign: _assign,
         ast.AnnAssign: _annotated_assign,

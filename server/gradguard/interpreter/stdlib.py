@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gradguard import limits
-from gradguard.guards import FREE, OPAQUE, TRUE
+from gradguard.gaps import Reason
+from gradguard.guards import FREE, OPAQUE, TRUE, Guard
 from gradguard.interpreter import builtins, records
 from gradguard.interpreter.builtins import Model, conversion
 from gradguard.interpreter.choice import for_each_option, join, selectors
@@ -17,8 +18,8 @@ from gradguard.interpreter.copying import deep_copy, shallow_copy
 from gradguard.interpreter.dictionaries import Dictionary
 from gradguard.interpreter.functions import Function, GeneratorContext, Partial
 from gradguard.interpreter.loops import Range
-from gradguard.interpreter.sequences import Sequence
-from gradguard.interpreter.symbols import Scalar, Unknown, option
+from gradguard.interpreter.sequences import SequenceValue
+from gradguard.interpreter.symbols import Scalar, Unknown, setting
 from gradguard.interpreter.values import (
     NO,
     NONE,
@@ -90,7 +91,7 @@ class _Path(Value):
         if name == "parent":
             return _Path(os.path.dirname(self.text))
         if name == "parents":
-            return Sequence(m, "tuple", [_Path(self._up(levels)) for levels in range(1, 7)])
+            return SequenceValue(m, "tuple", [_Path(self._up(levels)) for levels in range(1, 7)])
         if name in ("resolve", "absolute", "as_posix", "__str__"):
             return Builtin(lambda m, args: Const(self.text) if name == "__str__" else self)
         return m.unknown(name)
@@ -110,24 +111,49 @@ class _NullContext(Value):
     def within(self, m: Machine, body: Callable[[Value], None]) -> None:
         body(self.value)
 
+    def only_when(self, m: Machine, guard: Guard) -> Value | None:
+        return self if self.value is NONE else None
+
+
+class _Cached(Partial):
+    """A function under `lru_cache`. Each call runs it anew."""
+
+    def __init__(self, function: Value) -> None:
+        super().__init__(function, Arguments())
+
+    def bind(self, receiver: Value, owner: Value) -> Value:
+        return _Cached(self.function.bind(receiver, owner))
+
+    def call(self, m: Machine, args: Arguments) -> Value:
+        m.give_up(Reason.CACHED_CALL)
+        m.host.cached(m, result := self.function.call(m, args))
+        return result
+
 
 class _ExitStack(Value):
     def __init__(self) -> None:
-        self.entered: list[Value] = []
+        self.at_exit: list[Value] = []  # to be called with no arguments
 
     def attr(self, m: Machine, name: str) -> Value:
         def enter(m: Machine, args: Arguments) -> Value:
-            self.entered.append(manager := args.first(m))
+            manager = args.first(m)
+            self.at_exit.append(Partial(manager.attr(m, "__exit__"), Arguments([NONE] * 3)))
             return manager.attr(m, "__enter__").call(m, Arguments())
 
-        return Builtin(enter) if name == "enter_context" else m.unknown(name)
+        def callback(m: Machine, args: Arguments) -> Value:
+            self.at_exit.append(_partial(m, args))
+            return args.first(m)
+
+        model = {"enter_context": enter, "callback": callback}.get(name)
+        return Builtin(model) if model else m.unknown(name)
 
     def within(self, m: Machine, body: Callable[[Value], None]) -> None:
-        entry = m.path
+        entry, node = m.path, m.node
         body(self)
         after, m.path = m.path, entry
-        while self.entered:
-            self.entered.pop().attr(m, "__exit__").call(m, Arguments([NONE, NONE, NONE]))
+        while self.at_exit:
+            m.node = node
+            self.at_exit.pop().call(m, Arguments())
         m.path = after
 
 
@@ -161,7 +187,14 @@ def _count_with_progress(m: Machine, args: Arguments) -> Value:
 
 def _cache(m: Machine, args: Arguments) -> Value:
     wraps = args.positional and not isinstance(args.positional[0], Const)
-    return args.positional[0] if wraps else Builtin(_identity)
+    return _Cached(args.positional[0]) if wraps else Builtin(_cache)
+
+
+def _single_dispatch(m: Machine, args: Arguments) -> Value:
+    """Which overload runs is not worked out, so a call is one of unknown code."""
+    dispatcher = Unknown(getattr(args.first(m), "name", ""))
+    dispatcher.attrs["register"] = Builtin(lambda m, _: Builtin(_identity))
+    return Partial(dispatcher, Arguments())
 
 
 def _partial(m: Machine, args: Arguments) -> Value:
@@ -178,19 +211,19 @@ def _reduce(m: Machine, args: Arguments) -> Value:
     return builtins.fold(m, items, start, lambda a, b: function.call(m, Arguments([a, b])))
 
 
-def _chain(m: Machine, parts: Sequence) -> Value:
-    result = Sequence(m, "list", open=parts.open)
+def _chain(m: Machine, parts: SequenceValue) -> Value:
+    result = SequenceValue(m, "list", open=parts.open)
     for part, guard in parts.present(m):
         m.under(guard, result.extend, m, part)
     return result
 
 
 def _repeat(m: Machine, args: Arguments) -> Value:
-    return m.binary("mul", Sequence(m, "list", [args.first(m)]), args.get(1) or m.unknown())
+    return m.binary("mul", SequenceValue(m, "list", [args.first(m)]), args.get(1) or m.unknown())
 
 
 def _deque(m: Machine, args: Arguments) -> Value:
-    result = m.collect(args.get(0, "iterable") or Sequence(m, "list")).copy(m, "deque")
+    result = m.collect(args.get(0, "iterable") or SequenceValue(m, "list")).copy(m, "deque")
     limit = constant(args.get(1, "maxlen"))
     result.limit = limit if isinstance(limit, int) else None
     return result
@@ -218,6 +251,7 @@ def _sample(m: Machine, args: Arguments) -> Value:
 def _choice(m: Machine, args: Arguments) -> Value:
     entries = m.collect(args.first(m)).present(m)
     if len(entries) > limits.PICKED_ENTRIES:
+        m.give_up(Reason.MANY_ALTERNATIVES)
         return m.unknown()
     return join(
         m, zip((value for value, _ in entries), selectors(m, len(entries), FREE), strict=False)
@@ -278,18 +312,13 @@ def _method_caller(m: Machine, args: Arguments) -> Value:
 def _environment(m: Machine, args: Arguments) -> Value:
     variables = m.external("os.environ")
     assert isinstance(variables, Unknown)
-    value: Value = variables.remember(constant(args.get(0)), option)
-    return value
+    return variables.remember(constant(args.get(0)), setting)
 
 
 def _parser(m: Machine, args: Arguments) -> Value:
-    parser, parsed = Unknown("parser"), option()
-    parser.attrs["add_argument"] = Builtin(lambda m, args: NONE)
-    parser.attrs["parse_args"] = Builtin(lambda m, args: parsed)
-    parser.attrs["parse_known_args"] = Builtin(
-        lambda m, _: Sequence(m, "tuple", (parsed, Unknown()))
-    )
-    return parser
+    from gradguard.interpreter.argument_parser import Parser
+
+    return Parser()
 
 
 def _record_method(name: str) -> Model:
@@ -304,7 +333,7 @@ def _record_method(name: str) -> Model:
 def start_thread(m: Machine, args: Arguments) -> Value:
     """A thread or a process: its target runs when it is made, with the arguments it is given."""
     if target := args.get(None, "target"):
-        passed = m.collect(args.get(None, "args") or Sequence(m, "tuple"))
+        passed = m.collect(args.get(None, "args") or SequenceValue(m, "tuple"))
         target.call(
             m, Arguments(passed.frozen_parts(), open=passed.open or "kwargs" in args.keywords)
         )
@@ -316,7 +345,7 @@ def _attribute_dictionary(m: Machine, args: Arguments) -> Value:
     if isinstance(settings, Dictionary) and not settings.open and not args.keywords:
         named = {key: value for key, value in settings.slots.items() if isinstance(key, str)}
         return records.NAMESPACE.call(m, Arguments((), named))
-    return option()
+    return setting()
 
 
 _MODELS: dict[str, Model] = {
@@ -340,10 +369,11 @@ _MODELS: dict[str, Model] = {
     "dataclasses.replace": _record_method("_replace"),
     "easydict.EasyDict": _attribute_dictionary,
     "functools.cache": _cache,
-    "functools.cached_property": lambda m, args: Property(args.first(m)),
+    "functools.cached_property": lambda m, args: Property(_Cached(args.first(m))),
     "functools.lru_cache": _cache,
     "functools.partial": _partial,
     "functools.reduce": _reduce,
+    "functools.singledispatch": _single_dispatch,
     "functools.wraps": lambda m, args: Builtin(_identity),
     "importlib.import_module": _import_module,
     "inspect.isclass": _is_one_of(Class),
@@ -354,7 +384,7 @@ _MODELS: dict[str, Model] = {
         a.get(0, "start") or Const(0), None, a.get(1) or Const(1)
     ),
     "itertools.repeat": _repeat,
-    "json.load": lambda m, args: option(),
+    "json.load": lambda m, args: setting(),
     "multiprocessing.Process": start_thread,
     "operator.methodcaller": _method_caller,
     "os.environ.get": _environment,
@@ -375,9 +405,9 @@ _MODELS: dict[str, Model] = {
     "threading.Thread": start_thread,
     "typing.NamedTuple": records.named_tuple,
     "typing.cast": lambda m, args: args.get(1) or m.unknown(),
-    "tyro.cli": lambda m, args: option(),
-    "yaml.load": lambda m, args: option(),
-    "yaml.safe_load": lambda m, args: option(),
+    "tyro.cli": lambda m, args: setting(),
+    "yaml.load": lambda m, args: setting(),
+    "yaml.safe_load": lambda m, args: setting(),
 }
 _VALUES: dict[str, Value] = {
     "argparse.Namespace": records.NAMESPACE,

@@ -6,9 +6,9 @@ import ast
 from typing import TYPE_CHECKING, Any
 
 from gradguard.guards import OPAQUE
-from gradguard.interpreter.arithmetic import bounded, is_tame
+from gradguard.interpreter.arithmetic import bounded, is_tame, too_large
 from gradguard.interpreter.choice import for_each_option
-from gradguard.interpreter.sequences import Sequence
+from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.symbols import Scalar, Symbol, key_of
 from gradguard.interpreter.values import Arguments, Builtin, Const, Value
 
@@ -52,16 +52,16 @@ def attribute(m: Machine, text: Const, name: str) -> Value:
         positional = [_plain(m, value) for value in args.positional]
         keywords = {key: _plain(m, value) for key, value in args.keywords.items()}
         if name not in _METHODS or any(v is _UNSURE for v in (*positional, *keywords.values())):
-            return _composed([text, *args.positional])
+            return _composed(m, [text, *args.positional])
         if name == "format" and not (is_tame(text.value) and "{:{" not in text.value):
-            return Scalar(OPAQUE)
+            return too_large(m)
         try:
             result = getattr(text.value, name)(*positional, **keywords)
         except (LookupError, TypeError, ValueError, AttributeError):
             return Scalar(OPAQUE)
         if isinstance(result, list | tuple):
-            return Sequence(m, type(result).__name__, map(Const, result))
-        return bounded(result)
+            return SequenceValue(m, type(result).__name__, map(Const, result))
+        return bounded(m, result)
 
     return Builtin(call)
 
@@ -76,25 +76,24 @@ def formatted(m: Machine, node: ast.JoinedStr) -> Value:
             parts.append(m.evaluate(part))
     varying = [index for index, part in enumerate(parts) if type(part) is not Const]
     if len(varying) != 1:
-        return _composed(parts)
+        return _composed(m, parts)
     before, after = parts[: varying[0]], parts[varying[0] + 1 :]
-    return for_each_option(m, parts[varying[0]], lambda part: _composed([*before, part, *after]))
+    return for_each_option(m, parts[varying[0]], lambda part: _composed(m, [*before, part, *after]))
 
 
-def _composed(parts: list[Value]) -> Value:
+def _composed(m: Machine, parts: list[Value]) -> Value:
     if all(type(part) is Const for part in parts):
-        return bounded("".join(str(key_of(part)) for part in parts))
+        return bounded(m, "".join(str(key_of(part)) for part in parts))
     symbol = next((part for part in parts if isinstance(part, Symbol)), None)
     if symbol is None:
         return Scalar(OPAQUE)
-    result: Value = symbol.remember(("text", *map(key_of, parts)), lambda: Scalar(OPAQUE))
-    return result
+    return symbol.remember(("text", *map(key_of, parts)), lambda: Scalar(OPAQUE))
 
 
 def _plain(m: Machine, value: Value) -> Any:
     if type(value) is Const:
         return value.value
-    if isinstance(value, Sequence) and (items := value.exact(m)) is not None:
+    if isinstance(value, SequenceValue) and (items := value.exact(m)) is not None:
         parts = tuple(item.value if type(item) is Const else _UNSURE for item in items)
         return _UNSURE if any(part is _UNSURE for part in parts) else parts
     return _UNSURE

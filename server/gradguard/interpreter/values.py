@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from gradguard import limits
+from gradguard.gaps import Reason
 from gradguard.guards import FALSE, OPAQUE, TRUE, Guard
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ class Value:
         pass
 
     def call(self, m: Machine, args: Arguments) -> Value:
+        m.give_up(Reason.UNKNOWN_CALL)
         return m.unknown()
 
     def item(self, m: Machine, index: Value) -> Value:
@@ -68,6 +71,10 @@ class Value:
     def within(self, m: Machine, body: Callable[[Value], None]) -> None:
         """Runs the body of a `with` statement."""
         body(self)
+
+    def only_when(self, m: Machine, guard: Guard) -> Value | None:
+        """This context manager, made to act under a guard only. None if it cannot be."""
+        return self if type(self) is Value else None
 
     def is_instance(self, m: Machine, qualified: str) -> bool | None:
         """Whether this is an instance of a class from outside the workspace; None if unsure."""
@@ -112,11 +119,16 @@ class Const(Value):
         return m.unknown()
 
     def each(self, m: Machine, visit: Visitor) -> None:
-        if isinstance(self.value, str) and len(self.value) <= 16:
+        if isinstance(self.value, str) and len(self.value) <= limits.UNROLLED_CHARACTERS:
             for character in self.value:
                 visit(Const(character), True)
         elif self.value is not None:
+            m.give_up(Reason.SUMMARISED_LOOP)
             super().each(m, visit)
+
+    def within(self, m: Machine, body: Callable[[Value], None]) -> None:
+        """A host may model a context manager as a constant, as with `torch.device("cuda")`."""
+        m.host.within_unknown(m, m.unknown_from("builtins.str"), body)
 
     def length(self, m: Machine) -> Value:
         return Const(len(self.value)) if isinstance(self.value, str) else super().length(m)

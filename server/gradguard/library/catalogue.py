@@ -7,40 +7,35 @@ from typing import TYPE_CHECKING
 
 from gradguard.guards import FREE
 from gradguard.interpreter.builtins import Model, is_instance
+from gradguard.interpreter.choice import options_of
 from gradguard.interpreter.stdlib import start_thread
 from gradguard.interpreter.symbols import Scalar, Unknown
 from gradguard.interpreter.values import NO, Arguments, Builtin, Const, Value, flag
-from gradguard.library import (
-    arrays,
+from gradguard.library import contract_models, frameworks, modes
+from gradguard.library.nn import (
+    checkpoints,
     containers,
     custom_functions,
-    differentiation,
+    distributed,
     distributions,
-    factories,
-    frameworks,
     layers,
-    loaders,
-    modes,
-    op_table,
-    optimizers,
-    rows,
+    transforms,
 )
+from gradguard.library.state import torch_state
+from gradguard.library.tensor import (
+    backward,
+    devices,
+    factories,
+    grad_attribute,
+    numpy_arrays,
+    op_dispatch,
+    op_table,
+)
+from gradguard.library.training import loaders, optimizers
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
 
-USUAL_IMPORTS = {
-    "torch": "torch",
-    "nn": "torch.nn",
-    "F": "torch.nn.functional",
-    "optim": "torch.optim",
-    "autograd": "torch.autograd",
-    "Variable": "torch.autograd.Variable",
-    "np": "numpy",
-    "copy": "copy",
-    "random": "random",
-    "tqdm": "tqdm.tqdm",
-}
 _DRAWS = ("choice", "randint", "random", "uniform", "permutation")
 _SCHEDULE_MAKER = re.compile(r"(transformers|diffusers)\..*get_(\w+_schedule\w*|scheduler)$")
 
@@ -53,14 +48,12 @@ def model_of(m: Machine, qualified: str) -> Value | None:
         return _torch_model(m, qualified, name)
     if package == "numpy":
         is_draw = qualified.startswith("numpy.random.") and name in _DRAWS
-        return arrays.model(qualified) or (Builtin(_anything, qualified) if is_draw else None)
-    if package == "einops" and name in ("rearrange", "repeat", "reduce"):
-        return Builtin(factories.rearrangement(name), qualified)
+        return numpy_arrays.model(qualified) or (Builtin(_anything, qualified) if is_draw else None)
     if _SCHEDULE_MAKER.match(qualified):
         return Builtin(_schedule, qualified)
     if package == "transformers" and name in ("AdamW", "Adafactor"):
         return optimizers.optimizer_class(name)
-    return frameworks.model_of(m, qualified)
+    return frameworks.model_of(qualified) or contract_models.model_of(qualified)
 
 
 def _torch_model(m: Machine, qualified: str, name: str) -> Value | None:
@@ -69,13 +62,17 @@ def _torch_model(m: Machine, qualified: str, name: str) -> Value | None:
         return Builtin(model, qualified)
     if name in _VALUES:
         return _VALUES[name]
+    if parent == "torch.distributed" and (model := distributed.collective(name)):
+        return Builtin(model, qualified)
     if parent == "torch.Tensor":
         return Builtin(lambda m, args: args.first(m).attr(m, name).call(m, args.rest()), qualified)
     if parent in ("torch", "torch.cuda") and _is_factory(name):
-        return Builtin(factories.factory(name), qualified)
+        return Builtin(
+            factories.factory(name, Const("cuda") if "cuda" in parent else None), qualified
+        )
     if op_table.function(qualified):
         return Builtin(
-            lambda m, args: rows.call_row(m, op_table.function, qualified, args), qualified
+            lambda m, args: op_dispatch.call_row(m, op_table.function, qualified, args), qualified
         )
     if name.startswith("_foreach_") and op_table.method(method := name.removeprefix("_foreach_")):
         return Builtin(factories.for_each(method), qualified)
@@ -107,7 +104,9 @@ def _identity(m: Machine, args: Arguments) -> Value:
 
 
 def _device(m: Machine, args: Arguments) -> Value:
-    return args.first(m) if len(args.values()) == 1 else m.unknown("device")
+    device = args.first(m) if len(args.values()) == 1 else m.unknown("device")
+    torch_state(m).devices.update(option for option, _ in options_of(device))
+    return device
 
 
 def _anything(m: Machine, args: Arguments) -> Value:
@@ -139,16 +138,17 @@ _FUNCTIONS: dict[str, Model] = {
     "Variable": factories.make_variable,
     "allow_mutation_on_saved_tensors": modes.unchecked_saves,
     "as_tensor": factories.as_tensor,
-    "checkpoint_sequential": custom_functions.checkpoint_sequential,
+    "checkpoint_sequential": checkpoints.checkpoint_sequential,
     "clip_grad_norm": optimizers.clip,
     "clip_grad_norm_": optimizers.clip,
     "clip_grad_value_": optimizers.clip,
-    "convert_sync_batchnorm": _identity,
+    "convert_sync_batchnorm": distributed.convert_sync_batchnorm,
     "custom_bwd": _identity,
     "custom_fwd": _identity,
-    "einsum": rows.einsum,
+    "data_parallel": containers.data_parallel,
+    "einsum": op_dispatch.einsum,
     "enable_grad": modes.enable_grad,
-    "from_numpy": arrays.from_numpy,
+    "from_numpy": numpy_arrays.from_numpy,
     "from_pretrained": layers.embedding_from_pretrained,
     "functional_call": custom_functions.functional_call,
     "inference_mode": modes.inference_mode,
@@ -166,20 +166,35 @@ _FUNCTIONS: dict[str, Model] = {
     "spawn": _spawn,
     "spectral_norm": containers.reparametrise,
     "weight_norm": containers.reparametrise,
+    "zero_gradients": grad_attribute.zero_gradients,
     **dict.fromkeys(("is_scripting", "is_tracing", "is_compiling"), lambda m, args: NO),
     **dict.fromkeys(("is_in_onnx_export", "_get_tracing_state"), lambda m, args: NO),
 }
 _BY_FULL_NAME: dict[str, Model] = {
     "torch.amp.autocast": modes.autocast(2),
     "torch.autocast": modes.autocast(2),
-    "torch.autograd.backward": differentiation.backward,
-    "torch.autograd.grad": differentiation.grad,
+    "torch.autograd.backward": backward.backward,
+    "torch.autograd.grad": backward.grad,
     "torch.compile": containers.compile_model,
+    "torch.backends.cuda.sdp_kernel": modes.choose_kernels,
+    "torch.backends.cudnn.flags": modes.choose_kernels,
     "torch.cpu.amp.autocast": modes.autocast(0),
     "torch.cuda.amp.autocast": modes.autocast(0),
+    "torch.cuda.set_device": devices.set_device,
     "torch.device": _device,
+    **{
+        f"torch.func.{name}": transforms.grad
+        for name in ("grad", "grad_and_value", "jacrev", "hessian")
+    },
+    "torch.func.jacfwd": transforms.jacfwd,
+    "torch.func.vjp": transforms.vjp,
+    **dict.fromkeys(("torch.func.vmap", "torch.vmap"), transforms.vmap),
     "torch.jit.script": _identity,
-    "torch.utils.checkpoint.checkpoint": custom_functions.checkpoint,
+    "torch.nn.attention.sdpa_kernel": modes.choose_kernels,
+    "torch.set_default_device": factories.set_default_device,
+    "torch.set_default_dtype": factories.set_default_dtype,
+    "torch.set_default_tensor_type": factories.set_default_tensor_type,
+    "torch.utils.checkpoint.checkpoint": checkpoints.checkpoint,
 }
 _VALUES: dict[str, Value] = {
     "Function": custom_functions.FUNCTION,

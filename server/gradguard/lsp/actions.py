@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 
 from lsprotocol import types
 
+from gradguard.findings import Span
 from gradguard.lsp.client import CONFIRM_WITH_RUN, SHOW_TIMELINE
 from gradguard.lsp.diagnostics import diagnostic_of
-from gradguard.lsp.edits import Refused, edit_for
+from gradguard.lsp.edits import FixRefused, edit_for
 from gradguard.lsp.locations import Locator
-from gradguard.lsp.session import Session
+from gradguard.lsp.programs import program_for
+from gradguard.lsp.requests import field
+from gradguard.lsp.session import EditorSession
 from gradguard.lsp.status import show_message
-from gradguard.lsp.view import Shown
+from gradguard.lsp.view import ShownFinding
 
 QUICK_FIX = types.CodeActionKind.QuickFix.value
 FIX_ALL = "source.fixAll.gradguard"
 
 
-async def code_actions(session: Session, params: types.CodeActionParams) -> list[types.CodeAction]:
+async def code_actions(
+    session: EditorSession, params: types.CodeActionParams
+) -> list[types.CodeAction]:
     locator, only = await session.locator_for(params.text_document.uri), params.context.only
     selection = locator.span(params.text_document.uri, params.range)
     actions: list[types.CodeAction] = []
@@ -28,7 +32,7 @@ async def code_actions(session: Session, params: types.CodeActionParams) -> list
         lines = selection._replace(column=1, end_column=2**31)
         for shown in locator.view.within(selection) or locator.view.within(lines):
             actions += _quick_fixes(shown, locator, session)
-    if _is_asked_for(FIX_ALL, only) and (only or _has_safe_fix(selection.file, locator)):
+    if _is_asked_for(FIX_ALL, only) and _offers_fix_all(selection, bool(only), locator):
         data = {"action": "all", "path": selection.file}
         actions.append(types.CodeAction("Apply all safe gradguard fixes", FIX_ALL, data=data))
     if session.client.resolves_edits:
@@ -36,11 +40,11 @@ async def code_actions(session: Session, params: types.CodeActionParams) -> list
     return [built for action in actions if (built := await _built_at_once(action, session))]
 
 
-async def resolve(session: Session, action: types.CodeAction) -> types.CodeAction:
+async def resolve(session: EditorSession, action: types.CodeAction) -> types.CodeAction:
     if isinstance(action.data, dict) and action.edit is None:
         try:
             action.edit = await edit_for(action.data, session)
-        except Refused as reason:
+        except FixRefused as reason:
             if action.kind != FIX_ALL:  # that one runs on every save
                 text = f"this fix was not applied: {reason}"
                 show_message(session.server, text, types.MessageType.Warning)
@@ -48,8 +52,20 @@ async def resolve(session: Session, action: types.CodeAction) -> types.CodeActio
     return action
 
 
-def _quick_fixes(shown: Shown, locator: Locator, session: Session) -> Iterator[types.CodeAction]:
-    diagnostics = [diagnostic_of(shown, locator, session.project.options)]
+async def fix_all(session: EditorSession, params: object) -> object:
+    """The code action as a request, which can say why nothing changes. `uri` may be any cell's."""
+    uri = field(params, "uri", str)
+    path = (await session.locator()).span(uri, types.Position(0, 0)).file
+    try:
+        return {"edit": await edit_for({"action": "all", "path": path}, session)}
+    except FixRefused as reason:
+        return {"refusal": str(reason)}
+
+
+def _quick_fixes(
+    shown: ShownFinding, locator: Locator, session: EditorSession
+) -> Iterator[types.CodeAction]:
+    diagnostics = [diagnostic_of(shown, locator, session.project.options, session.client)]
 
     def action(title: str, /, **data: object) -> types.CodeAction:
         return types.CodeAction(title, QUICK_FIX, diagnostics, data={"id": shown.id, **data})
@@ -64,34 +80,33 @@ def _quick_fixes(shown: Shown, locator: Locator, session: Session) -> Iterator[t
         fix.is_preferred = index == 0 and plan.safe  # "Auto Fix" applies it without asking
         yield fix
     commands = session.client.commands
-    if CONFIRM_WITH_RUN in commands and not shown.run and (program := _program(shown)):
-        yield command("Confirm with an instrumented run", CONFIRM_WITH_RUN, program=program)
-    if SHOW_TIMELINE in commands and shown.witnessed.story:
+    is_confirmable = CONFIRM_WITH_RUN in commands and not shown.run
+    if is_confirmable and (program := program_for(shown, session.project)):
+        yield command("Confirm with an instrumented run", CONFIRM_WITH_RUN, **program)
+    if SHOW_TIMELINE in commands and shown.most_detailed.story:
         yield command("Show timeline", SHOW_TIMELINE)
     yield action("Ignore this finding on this line", action="ignore")
 
 
-async def _built_at_once(action: types.CodeAction, session: Session) -> types.CodeAction | None:
+async def _built_at_once(
+    action: types.CodeAction, session: EditorSession
+) -> types.CodeAction | None:
     if action.data is not None:
         try:
             action.edit = await edit_for(action.data, session)
-        except Refused as reason:
+        except FixRefused as reason:
             action.disabled, action.is_preferred = types.CodeActionDisabled(str(reason)), None
             return action if session.client.shows_disabled_actions else None
     return action
 
 
-def _program(shown: Shown) -> str | None:
-    """The script to run: rather the one that holds the backward than a model that it imports."""
-    scripts = [root for root in shown.roots if root.endswith(".py") and os.path.isfile(root)]
-    backwards = {moment.span.file for moment in shown.finding.story if moment.kind == "backward"}
-    blamed = shown.finding.span.file
-    return min(scripts, key=lambda path: (path == blamed, path not in backwards), default=None)
-
-
-def _has_safe_fix(path: str, locator: Locator) -> bool:
-    findings = (shown.finding for shown in locator.view.findings)
-    return any(f.span.file == path and any(plan.safe for plan in f.fixes) for f in findings)
+def _offers_fix_all(selection: Span, is_wanted: bool, locator: Locator) -> bool:
+    """A notebook that is saved asks each cell at once, and the edit is for all, so one answers."""
+    here = (s.finding for s in locator.view.findings if s.finding.span.file == selection.file)
+    cells = [found.span.cell or 0 for found in here if any(plan.safe for plan in found.fixes)]
+    if selection.cell is None:
+        return is_wanted or bool(cells)
+    return selection.cell == min(cells, default=None)
 
 
 def _is_asked_for(kind: str, only: Sequence[types.CodeActionKind | str] | None) -> bool:

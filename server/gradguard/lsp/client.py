@@ -10,13 +10,17 @@ from lsprotocol import types
 CONFIRM_WITH_RUN = "gradguard.confirmWithRun"
 SHOW_TIMELINE = "gradguard.showTimeline"
 SHOW_RULE = "gradguard.showRule"
+SHOW_MAP = "gradguard.showMap"
+SHOW_PLACE = "gradguard.showPlace"
 
 
-class Client(NamedTuple):
+class ClientFeatures(NamedTuple):
     commands: frozenset[str]
     wants_status: bool
+    story_in_hover: bool
     pulls: bool
     refreshes_hints: bool
+    refreshes_lenses: bool
     resolves_edits: bool
     takes_versioned_edits: bool
     shows_disabled_actions: bool
@@ -25,7 +29,7 @@ class Client(NamedTuple):
     watches_files: bool
 
 
-def read_client(params: types.InitializeParams) -> Client:
+def read_client_features(params: types.InitializeParams) -> ClientFeatures:
     options = params.initialization_options
     options = options if isinstance(options, dict) else {}
     commands = options.get("commands")
@@ -40,14 +44,16 @@ def read_client(params: types.InitializeParams) -> Client:
         return bool(capability(path))
 
     resolves = capability("text_document.code_action.resolve_support.properties")
-    return Client(
+    return ClientFeatures(
         commands=frozenset(map(str, commands) if isinstance(commands, list) else ()),
         wants_status=commands is not None,
+        story_in_hover=options.get("storyInHover") is True,
         # A client that cannot be told to pull again would miss what another file causes.
         pulls=can("text_document.diagnostic")
         and can("workspace.diagnostics.refresh_support")
         and not options.get("pushDiagnostics"),
         refreshes_hints=can("workspace.inlay_hint.refresh_support"),
+        refreshes_lenses=can("workspace.code_lens.refresh_support"),
         resolves_edits="edit" in (resolves or ()),
         takes_versioned_edits=can("workspace.workspace_edit.document_changes"),
         shows_disabled_actions=can("text_document.code_action.disabled_support"),

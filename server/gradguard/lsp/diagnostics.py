@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from gradguard.findings import Span
+from gradguard.lsp.buffers import Unread
+from gradguard.lsp.client import ClientFeatures
 from gradguard.lsp.locations import Locator
-from gradguard.lsp.options import SEVERITIES, Options
-from gradguard.lsp.view import Shown
+from gradguard.lsp.options import SEVERITIES, EditorOptions
+from gradguard.lsp.view import ShownFinding
+from gradguard.source.text import split_lines
 
 SOURCE = "gradguard"
 
@@ -18,21 +22,22 @@ SOURCE = "gradguard"
 class Publisher:
     """Pushes what has changed. A client that pulls gets only what it would not ask for."""
 
-    def __init__(self, server: LanguageServer, pulls: bool) -> None:
+    def __init__(self, server: LanguageServer, client: ClientFeatures) -> None:
         self._server = server
-        self._pulls = pulls
+        self._client = client
+        self._pulls = client.pulls
         self._pulls_cells = False
         self._current: dict[str, list[types.Diagnostic]] = {}
         self._pushed: dict[str, tuple[int | None, list[types.Diagnostic]]] = {}
         self._pulled: dict[str, list[types.Diagnostic]] = {}
         self._cells: set[str] = set()
 
-    def publish(self, locator: Locator, options: Options) -> None:
+    def publish(self, locator: Locator, options: EditorOptions) -> None:
         documents = locator.view.documents.values()
         versions = {buffer.uri: buffer.version for doc in documents for _, buffer in doc.code()}
         self._cells = {b.uri for doc in documents if doc.is_notebook for _, b in doc.code()}
         self._current = {uri: [] for uri in versions}
-        for uri, diagnostic in _all_diagnostics(locator, options):
+        for uri, diagnostic in _all_diagnostics(locator, options, self._client):
             self._current.setdefault(uri, []).append(diagnostic)
 
         left_to_pull = versions.keys() - (set() if self._pulls_cells else self._cells)
@@ -74,42 +79,75 @@ class Publisher:
         self._server.text_document_publish_diagnostics(params)
 
 
-def diagnostic_of(shown: Shown, locator: Locator, options: Options) -> types.Diagnostic:
+def diagnostic_of(
+    shown: ShownFinding, locator: Locator, options: EditorOptions, client: ClientFeatures
+) -> types.Diagnostic:
     finding = shown.finding
-    witness = " (confirmed by a run)" if shown.is_confirmed else " (seen in a run)"
+    # Such a client would list the places above the hover, which then tells them again.
+    hover_tells = client.story_in_hover and options.hover != "off"
+    run_suffix = " (confirmed by a run)" if shown.is_confirmed else " (seen in a run)"
     return types.Diagnostic(
         range=locator.location(finding.span).range,
-        message=_placed(finding.message, finding.span, locator) + (witness if shown.run else ""),
+        message=_with_cell_prefix(finding.message, finding.span, locator)
+        + (run_suffix if shown.run else ""),
         severity=SEVERITIES.get(options.severity.get(finding.rule, finding.severity)),
         code=finding.rule,
         source=SOURCE,
         related_information=[
             types.DiagnosticRelatedInformation(
-                locator.location(related.span), _placed(related.message, related.span, locator)
+                locator.location(related.span),
+                _with_cell_prefix(related.message, related.span, locator),
             )
             for related in finding.related
-            if related.span.file in locator.view.texts
+            if related.span.file in locator.view.texts and not hover_tells
         ],
         data={"id": shown.id, "confirmed": shown.is_confirmed},
     )
 
 
-def _all_diagnostics(locator: Locator, options: Options) -> Iterator[tuple[str, types.Diagnostic]]:
+def _all_diagnostics(
+    locator: Locator, options: EditorOptions, client: ClientFeatures
+) -> Iterator[tuple[str, types.Diagnostic]]:
     view = locator.view
     for shown in view.findings:
-        yield locator.location(shown.finding.span).uri, diagnostic_of(shown, locator, options)
+        uri = locator.location(shown.finding.span).uri
+        yield uri, diagnostic_of(shown, locator, options, client)
 
-    causes = {s.file: (1, s.reason) for s in view.skipped if not s.partial}
-    causes |= {path: (error.line or 1, error.reason) for path, error in view.refusals.items()}
-    for path, (line, reason) in causes.items():
-        for cell, _ in list(view.documents[path].code())[:1] if path in view.documents else ():
-            start = Span(path, line, 1, line, 1, cell)
-            place = locator.location(start._replace(end_column=len(locator.line(start, line)) + 1))
-            message = f"This file is not analysed: {reason}"
-            severity = types.DiagnosticSeverity.Information
-            yield place.uri, types.Diagnostic(place.range, message, severity, source=SOURCE)
+    skipped = {s.file: [Unread(s.reason)] for s in view.skipped if not s.partial}
+    for path, all_unread in view.unread.items():
+        first_cell = next((cell for cell, _ in view.documents[path].code()), None)
+        for unread in all_unread or skipped.get(path, ()):
+            line = Span(path, unread.line, 1, unread.line, 1, unread.cell or first_cell)
+            text = unread.describe("This cell" if unread.cell else "This file")
+            yield _notice(line, text, types.DiagnosticSeverity.Information, locator)
+
+    for path, mistake in view.pyproject_errors.items():
+        number = _line_of_mistake(mistake, str(view.texts.get(path, "")))
+        line = Span(path, number, 1, number, 1)
+        yield _notice(
+            line, mistake.partition(".toml: ")[2], types.DiagnosticSeverity.Error, locator
+        )
 
 
-def _placed(message: str, span: Span, locator: Locator) -> str:
-    is_lost = locator.is_unreachable(span)
-    return f"cell {span.cell}, line {span.line}: {message}" if is_lost else message
+def _line_of_mistake(mistake: str, toml: str) -> int:
+    """The line that the message gives, else the first from our table on that has the wrong name."""
+    lines = split_lines(toml.rstrip())
+    if given := re.search(r"\(at (?:line (\d+)|end of document)", mistake):
+        return int(given[1] or len(lines))
+    table = next((i for i, line in enumerate(lines) if "tool.gradguard" in line.lower()), 0)
+    name = re.search(r"`(.*?)`|tool\.gradguard\.([\w-]+)|$", mistake)
+    word = (name[1] or name[2] or "") if name else ""
+    return 1 + next((i for i in range(table, len(lines)) if word in lines[i]), table)
+
+
+def _notice(
+    start: Span, message: str, severity: types.DiagnosticSeverity, locator: Locator
+) -> tuple[str, types.Diagnostic]:
+    """On the whole line."""
+    place = locator.location(start._replace(end_column=len(locator.line(start, start.line)) + 1))
+    return place.uri, types.Diagnostic(place.range, message, severity, source=SOURCE)
+
+
+def _with_cell_prefix(message: str, span: Span, locator: Locator) -> str:
+    needs_prefix = locator.is_unreachable(span)
+    return f"cell {span.cell}, line {span.line}: {message}" if needs_prefix else message

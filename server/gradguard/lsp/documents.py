@@ -23,7 +23,7 @@ class Buffer(NamedTuple):
     is_python: bool = True
 
 
-class Document(NamedTuple):
+class OpenDocument(NamedTuple):
     """Immutable, so that the worker thread can hold on to it."""
 
     uri: str
@@ -47,18 +47,18 @@ class Document(NamedTuple):
         return next((buffer for number, buffer in self.code() if number == cell), None)
 
 
-class Documents:
+class OpenDocuments:
     """Follows the client's notifications. Each method gives the path of what it changed."""
 
     def __init__(self, encoding: columns.Encoding) -> None:
-        self.by_path: dict[str, Document] = {}
+        self.by_path: dict[str, OpenDocument] = {}
         self._encoding = encoding
         self._paths: dict[str, str] = {}  # by URI
 
     def open(self, item: types.TextDocumentItem, folder: str) -> str:
         """An untitled buffer finds its imports and settings as if it lay in `folder`."""
         buffer = Buffer(item.uri, item.version, item.text)
-        return self._put(Document(item.uri, self._path_for(item.uri, folder), (buffer,)))
+        return self._put(OpenDocument(item.uri, self._path_for(item.uri, folder), (buffer,)))
 
     def change(self, params: types.DidChangeTextDocumentParams) -> str | None:
         document = self._get(params.text_document.uri)
@@ -71,7 +71,9 @@ class Documents:
         notebook = params.notebook_document
         texts = {item.uri: _cell_buffer(item) for item in params.cell_text_documents}
         path = self._path_for(notebook.uri, folder)
-        return self._put(Document(notebook.uri, path, _arranged(notebook.cells, texts), True))
+        return self._put(
+            OpenDocument(notebook.uri, path, _cell_buffers(notebook.cells, texts), True)
+        )
 
     def change_notebook(self, params: types.DidChangeNotebookDocumentParams) -> str | None:
         document, cells = self._get(params.notebook_document.uri), params.change.cells
@@ -83,7 +85,7 @@ class Documents:
             texts = {buffer.uri: buffer for buffer in buffers}  # a moved cell is not opened again
             texts |= {item.uri: _cell_buffer(item) for item in cells.structure.did_open or ()}
             removed = slice(array.start, array.start + array.delete_count)
-            buffers[removed] = _arranged(array.cells or (), texts)
+            buffers[removed] = _cell_buffers(array.cells or (), texts)
         for edit in cells.text_content or ():
             for index, buffer in enumerate(buffers):
                 if buffer.uri == edit.document.uri:
@@ -98,10 +100,10 @@ class Documents:
     def path(self, uri: str) -> str | None:
         return self._paths.get(uri) or path_of(uri)
 
-    def _get(self, uri: str) -> Document | None:
+    def _get(self, uri: str) -> OpenDocument | None:
         return self.by_path.get(self._paths.get(uri, ""))
 
-    def _put(self, document: Document) -> str:
+    def _put(self, document: OpenDocument) -> str:
         self._paths[document.uri] = document.path
         self.by_path[document.path] = document
         return document.path
@@ -130,7 +132,9 @@ def _cell_buffer(item: types.TextDocumentItem) -> Buffer:
     return Buffer(item.uri, item.version, item.text, is_python=item.language_id == "python")
 
 
-def _arranged(cells: Iterable[types.NotebookCell], texts: dict[str, Buffer]) -> tuple[Buffer, ...]:
+def _cell_buffers(
+    cells: Iterable[types.NotebookCell], texts: dict[str, Buffer]
+) -> tuple[Buffer, ...]:
     """A cell whose text the client keeps to itself still counts in the numbering."""
     return tuple(
         texts[cell.document]

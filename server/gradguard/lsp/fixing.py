@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from gradguard import fixes
 from gradguard.analysis import analyse, merge
 from gradguard.checking.filtering import reportable
-from gradguard.checking.settings import Configuration
 from gradguard.findings import Finding, FixPlan
 from gradguard.lsp.worker import IsCancelled
+from gradguard.settings import Configuration
 from gradguard.source.files import Content
 from gradguard.source.workspace import Workspace
 
@@ -33,28 +33,35 @@ def all_fixed(
     configuration: Configuration,
     cancelled: IsCancelled,
 ) -> Contents:
-    """Safe fixes that stay within the file, since this runs whenever it is saved."""
+    """Safe fixes that stay within the file, since this runs whenever it is saved.
+
+    Raises `Declined` if none is made.
+    """
     contents: Contents = {}
     for _ in range(_MOST_FIXES):
         current = workspace.fork(contents)
         findings = merge([analyse(root, current, cancelled=cancelled) for root in roots])
         here = [finding for finding in findings if finding.span.file == path]
-        step = _first_safe_fix(reportable(here, current, configuration), roots, current)
-        if not step:
+        try:
+            contents = _first_safe_fix(reportable(here, current, configuration), roots, current)
+        except fixes.Declined:
+            if not contents:
+                raise
             break
-        contents = step
     return contents
 
 
 def _first_safe_fix(
     findings: Iterable[Finding], roots: Sequence[str], workspace: Workspace
 ) -> Contents:
+    refusal = fixes.Declined("no finding here has a safe fix within the file")
     for finding in findings:
         for plan in finding.fixes:
             try:
                 contents = fixed(finding, plan, roots, workspace) if plan.safe else {}
-            except fixes.Declined:
+            except fixes.Declined as reason:
+                refusal = reason
                 continue
             if contents.keys() == {finding.span.file}:
                 return contents
-    return {}
+    raise refusal

@@ -2,77 +2,93 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
-from urllib.parse import quote
+from functools import partial
 
 from lsprotocol import types
 
 from gradguard.findings import Span
+from gradguard.hazards import Note
 from gradguard.lsp.client import SHOW_RULE, SHOW_TIMELINE
+from gradguard.lsp.links import command_link, place_link
 from gradguard.lsp.locations import Locator
-from gradguard.lsp.session import Session
-from gradguard.lsp.view import Shown, overlap
+from gradguard.lsp.session import EditorSession
+from gradguard.lsp.view import ShownFinding, overlap
+from gradguard.reports.hover import Link, finding_markdown, gaps_markdown, line_hint, note_markdown
+from gradguard.reports.markdown import hyperlink
 from gradguard.rules import RULES
-from gradguard.rules.hover import finding_markdown, note_hint, note_markdown
 
 
-async def hover(session: Session, params: types.HoverParams) -> types.Hover | None:
+async def hover(session: EditorSession, params: types.HoverParams) -> types.Hover | None:
     wanted = session.project.options.hover
     if wanted == "off":
         return None
     locator = await session.locator_for(params.text_document.uri)
     point = locator.span(params.text_document.uri, params.position)
+    link = partial(place_link, locator, session.client.commands)
     if findings := locator.view.within(point):
-        texts = [_finding_text(shown, locator, session) for shown in findings]
+        texts = [_finding_text(shown, locator, link, session) for shown in findings]
         return _hover(texts, findings[0].finding.span, locator)
     if wanted == "findings":
         return None
     notes = [note for note in locator.view.notes.get(point.file, ()) if overlap(note.span, point)]
-    said = [(note.span, text) for note in notes if (text := note_markdown(note, locator.link))]
-    if not said:
+    described = [(note.span, text) for note in notes if (text := note_markdown(note, link))]
+    described += [
+        (backward.span, gaps_markdown(backward, link))
+        for backward in locator.view.backwards.get(point.file, ())
+        if backward.gaps and overlap(backward.span, point)
+    ]
+    if not described:
         return None
-    innermost = min((span for span, _ in said), key=_depth)
-    return _hover([text for span, text in said if span == innermost], innermost, locator)
+    innermost = min((span for span, _ in described), key=_depth)
+    return _hover([text for span, text in described if span == innermost], innermost, locator)
 
 
-async def inlay_hints(session: Session, params: types.InlayHintParams) -> list[types.InlayHint]:
+async def inlay_hints(
+    session: EditorSession, params: types.InlayHintParams
+) -> list[types.InlayHint]:
     if not session.project.options.inlay_hints:
         return []
     locator = await session.locator()
     visible = locator.span(params.text_document.uri, params.range)
+    link = partial(place_link, locator, session.client.commands)
+    by_line: dict[int, list[Note]] = {}
+    for note in sorted(locator.view.notes.get(visible.file, ()), key=lambda n: n.span[3:5]):
+        if note.saved and overlap(note.span, visible):
+            by_line.setdefault(note.span.end_line, []).append(note)
+
+    def end_of(line: int) -> types.Position:
+        column = len(locator.line(visible, line)) + 1
+        return locator.location(visible._replace(line=line, column=column)).range.start
+
     return [
         types.InlayHint(
-            position=locator.location(note.span).range.end,
+            position=end_of(line),
             label=label,
-            tooltip=_markup(note_markdown(note, locator.link)),
+            tooltip=_markup("\n\n".join(note_markdown(note, link) for note in notes)),
             padding_left=True,
         )
-        for note in sorted(locator.view.notes.get(visible.file, ()), key=lambda n: n.span[3:5])
-        if overlap(note.span, visible) and (label := note_hint(note))
+        for line, notes in by_line.items()
+        if (label := line_hint(notes))
     ]
 
 
-def _finding_text(shown: Shown, locator: Locator, session: Session) -> str:
-    finding = shown.finding._replace(story=shown.witnessed.story)
+def _finding_text(shown: ShownFinding, locator: Locator, link: Link, session: EditorSession) -> str:
+    finding = shown.finding._replace(story=shown.most_detailed.story)
+    commands = session.client.commands
     # VS Code, whose client brings the commands, shows the message in the same box already.
-    blocks = [finding_markdown(finding, locator.link, message=not session.client.commands)]
-    if shown.run:
-        blocks.append("An instrumented run saw this happen.")
-    if links := list(_command_links(shown, locator, session.client.commands)):
-        blocks.append(" · ".join(links))
-    return "\n\n".join(blocks)
+    more = list(_command_links(shown, locator, commands))
+    return finding_markdown(finding, link, message=not commands, more=more)
 
 
-def _command_links(shown: Shown, locator: Locator, commands: frozenset[str]) -> Iterator[str]:
-    def link(title: str, command: str, argument: object) -> str:
-        return f"[{title}](command:{command}?{quote(json.dumps([argument]), safe='')})"
-
-    if SHOW_TIMELINE in commands and shown.witnessed.story:
-        uri = locator.location(shown.finding.span).uri
-        yield link("Show timeline", SHOW_TIMELINE, {"id": shown.id, "uri": uri})
+def _command_links(
+    shown: ShownFinding, locator: Locator, commands: frozenset[str]
+) -> Iterator[str]:
+    if SHOW_TIMELINE in commands and shown.most_detailed.story:
+        argument = {"id": shown.id, "uri": locator.location(shown.finding.span).uri}
+        yield hyperlink("Show timeline", command_link(SHOW_TIMELINE, argument))
     if SHOW_RULE in commands and shown.finding.rule in RULES:
-        yield link("About this rule", SHOW_RULE, shown.finding.rule)
+        yield hyperlink("About this rule", command_link(SHOW_RULE, shown.finding.rule))
 
 
 def _depth(span: Span) -> tuple[int, ...]:

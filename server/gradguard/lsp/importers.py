@@ -15,8 +15,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from gradguard.analysis import Cancelled
-from gradguard.checking.discovery import discover
-from gradguard.checking.settings import Configuration
+from gradguard.analysis.roots import prefilter
 from gradguard.lsp.uris import is_within
 from gradguard.lsp.worker import IsCancelled
 from gradguard.source.files import SourceError
@@ -24,7 +23,7 @@ from gradguard.source.workspace import Workspace
 
 MOST_IMPORTERS = 30  # of one open file
 _MOST_REACHED = 500  # importers from which those are chosen
-_MOST_FILES = 20_000
+_MOST_NEIGHBOURS = 20_000
 _MOST_BYTES = 20_000_000  # of a notebook with its outputs
 
 _IMPORT = re.compile(
@@ -33,7 +32,6 @@ _IMPORT = re.compile(
     re.MULTILINE,
 )
 _NAME = re.compile(r"(?:^|[,(])[\s\\]*([\w.]+)")
-_TRAINS = re.compile(r"backward\(|\.step\(|\.fit\(|\bgrad\(")
 
 
 class _Summary(NamedTuple):
@@ -48,29 +46,17 @@ class ImporterSearch:
 
     def __init__(self) -> None:
         self._summaries: dict[str, _Summary] = {}
-        self._listing: object = None
-        self._files: list[str] = []
-        self._unlisted: Iterator[object] = iter(())
 
     def find(
         self,
         targets: Collection[str],
+        listed: Collection[str],
         workspace: Workspace,
-        configuration: Configuration,
-        listing: object,
         cancelled: IsCancelled,
     ) -> dict[str, bool]:
-        """Each importer, and whether it trains. A new `listing` walks the folders again."""
-        if listing != self._listing:
-            self._listing, self._files = listing, []
-            self._unlisted = islice(discover(workspace.roots, configuration), _MOST_FILES)
-        for found in self._unlisted:
-            if isinstance(found, str):
-                self._files.append(found)
-            if cancelled():
-                raise Cancelled
+        """Each importer among the `listed` files, and whether it trains."""
         lone = [t for t in targets if not any(is_within(t, root) for root in workspace.roots)]
-        files = dict.fromkeys(chain(self._files, *map(_neighbours, lone)))
+        files = dict.fromkeys(chain(listed, *map(_neighbours, lone)))
 
         by_name: dict[str, list[tuple[str, str, int]]] = {}
         overlays = workspace.overlays
@@ -123,7 +109,7 @@ def _neighbours(path: str) -> Iterator[str]:
     folder = os.path.dirname(path)
     while os.path.isfile(path):
         with suppress(OSError), os.scandir(folder) as entries:
-            for entry in islice(entries, _MOST_FILES):
+            for entry in islice(entries, _MOST_NEIGHBOURS):
                 if entry.name.endswith((".py", ".ipynb")):
                     yield entry.path
         parent = os.path.dirname(folder)
@@ -154,4 +140,4 @@ def _summarise(path: str, stamp: object, workspace: Workspace) -> _Summary:
         if module is not None:
             imports.append((module, level))
         imports += [(f"{module}.{name}" if module else name, level) for name in names]
-    return _Summary(stamp, tuple(imports), "sys.path" in text, bool(_TRAINS.search(text)))
+    return _Summary(stamp, tuple(imports), "sys.path" in text, prefilter.starts_training(text))

@@ -38,13 +38,6 @@ class Locator:
         document = self.view.documents.get(span.file)
         return span.cell is not None and not (document and document.buffer(span.cell))
 
-    def link(self, span: Span) -> str:
-        location = self.location(span)
-        start = location.range.start
-        if span.cell is not None or "#" in location.uri:  # a cell's URI needs its fragment
-            return location.uri
-        return f"{location.uri}#L{start.line + 1},{start.character + 1}"
-
     def span(self, uri: str, where: types.Range | types.Position) -> Span:
         path, cell = self._file_and_cell(uri)
         ends = (where.start, where.end) if isinstance(where, types.Range) else (where, where)

@@ -7,43 +7,48 @@ from typing import NamedTuple
 
 from lsprotocol import types
 
-from gradguard.checking.settings import Configuration, Settings, SettingsError, rule_names
+from gradguard.settings import Configuration, Settings, SettingsError, rule_names
 
 SEVERITIES = {severity.name.lower(): severity for severity in types.DiagnosticSeverity}
 
 
-class Options(NamedTuple):
+class EditorOptions(NamedTuple):
     select: frozenset[str] = frozenset()  # empty: as pyproject.toml says
     ignore: frozenset[str] = frozenset()
     severity: Mapping[str, str] = {}
     check_on: str = "type"
     hover: str = "all"
     inlay_hints: bool = False
-    mistakes: tuple[str, ...] = ()
+    code_lens: bool = True
+    settings_errors: tuple[str, ...] = ()
 
 
-class ForgivingConfiguration(Configuration):
-    """Notes a mistake in pyproject.toml and goes on with the defaults, where `check` would stop."""
+class LenientConfiguration(Configuration):
+    """Notes a mistake in a pyproject.toml, where `check` would stop, and goes on.
 
-    def __init__(self, options: Options) -> None:
+    The file's last good settings hold meanwhile. `last_good` outlives this object for that.
+    """
+
+    def __init__(self, options: EditorOptions, last_good: dict[str, Settings | None]) -> None:
         super().__init__(options.select or None, options.ignore)
-        self.mistakes = dict.fromkeys(options.mistakes)
+        self.mistakes: dict[str, str] = {}  # by path
+        self._last_good = last_good
 
-    def settings_in(self, folder: str) -> Settings:
+    def read(self, path: str) -> Settings | None:
         try:
-            return super().settings_in(folder)
+            self._last_good[path] = super().read(path)
         except SettingsError as error:
-            self.mistakes[str(error)] = None
-            return Settings()
+            self.mistakes[path] = str(error)
+        return self._last_good.get(path)
 
 
-def read_options(section: object) -> Options:
-    """A wrong value is named in `mistakes` and left out. Unknown keys are the client's own."""
+def read_options(section: object) -> EditorOptions:
+    """A wrong value is noted and left out. Unknown keys are the client's own."""
     values = section if isinstance(section, dict) else {}
-    mistakes = []
+    settings_errors = []
 
     def wrong(key: str, expected: str, value: object) -> None:
-        mistakes.append(f"the setting gradguard.{key}: expected {expected}, not {value!r}")
+        settings_errors.append(f"the setting gradguard.{key}: expected {expected}, not {value!r}")
 
     def rules(key: str, names: object) -> frozenset[str]:
         if not isinstance(names, list):
@@ -54,7 +59,7 @@ def read_options(section: object) -> Options:
             try:
                 known |= rule_names([str(name)], f"the setting gradguard.{key}")
             except SettingsError as error:
-                mistakes.append(str(error))
+                settings_errors.append(str(error))
         return frozenset(known)
 
     def is_among(key: str, value: object, allowed: Collection[object]) -> bool:
@@ -70,7 +75,7 @@ def read_options(section: object) -> Options:
     if not isinstance(levels, dict):
         wrong("severity", "a table of rules", levels)
         levels = {}
-    return Options(
+    return EditorOptions(
         select=rules("select", values.get("select") or []),
         ignore=rules("ignore", values.get("ignore") or []),
         severity={
@@ -82,5 +87,6 @@ def read_options(section: object) -> Options:
         check_on=str(choice("checkOn", "type", "save")),
         hover=str(choice("hover", "all", "findings", "off")),
         inlay_hints=bool(choice("inlayHints", False, True)),
-        mistakes=tuple(mistakes),
+        code_lens=bool(choice("codeLens", True, False)),
+        settings_errors=tuple(settings_errors),
     )

@@ -11,7 +11,7 @@ from pygls.protocol import LanguageServerProtocol, lsp_method
 
 # pygls would keep its own copy of each document, split its lines at form feeds, and leak a future
 # with every edit. For a command, it would drop the progress token.
-_OUR_OWN = (
+_REPLACED_HANDLERS = (
     types.TEXT_DOCUMENT_DID_OPEN,
     types.TEXT_DOCUMENT_DID_CHANGE,
     types.TEXT_DOCUMENT_DID_CLOSE,
@@ -32,12 +32,13 @@ class _CustomRequest:
     params: Any = None
 
 
-class Protocol(LanguageServerProtocol):
+class ServerProtocol(LanguageServerProtocol):
     amend_capabilities: Callable[[types.ServerCapabilities], None]
+    _is_initialized = False
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        for method in _OUR_OWN:
+        for method in _REPLACED_HANDLERS:
             del self.fm.builtin_features[method]
 
     @lsp_method(types.INITIALIZE)
@@ -46,7 +47,18 @@ class Protocol(LanguageServerProtocol):
     ) -> Generator[Any, Any, types.InitializeResult]:
         result = yield from super().lsp_initialize(params)
         self.amend_capabilities(result.capabilities)
+        self._is_initialized = True
         return result
+
+    def handle_message(self, message: Any) -> None:
+        """Before `initialize`, the protocol wants requests refused and notifications dropped."""
+        if self._is_initialized or getattr(message, "method", "") in (types.INITIALIZE, types.EXIT):
+            super().handle_message(message)
+        elif hasattr(message, "id") and hasattr(message, "method"):
+            code = types.ErrorCodes.ServerNotInitialized
+            self._send_response(
+                message.id, None, types.ResponseError(code, "send `initialize` first")
+            )
 
     def get_message_type(self, method: str) -> type[Any] | None:
         if method.startswith("gradguard/") and method in self.fm.features:

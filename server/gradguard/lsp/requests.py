@@ -2,45 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
-from gradguard.findings import Finding
+from gradguard.findings import Finding, Span
 from gradguard.lsp.locations import Locator
-from gradguard.lsp.runs import in_editor_paths
-from gradguard.lsp.session import Session
-from gradguard.lsp.shifting import spans_of
+from gradguard.lsp.runs import editor_path, in_editor_paths
+from gradguard.lsp.session import EditorSession
+from gradguard.lsp.shifting import Shifts, spans_of
 from gradguard.lsp.timeline import shown_near, timeline_of
-from gradguard.lsp.view import Shown
+from gradguard.lsp.view import ShownFinding
 from gradguard.reports import json_report
+from gradguard.reports.brief import numbered_story
 from gradguard.rules import RULES
 from gradguard.source.files import SourceError
 
 T = TypeVar("T")
 
 
-def rules(_session: Session, _params: object) -> object:
+def rules(_session: EditorSession, _params: object) -> object:
     return [
         {"name": rule.name, "summary": rule.summary, "onByDefault": rule.on_by_default}
         for rule in RULES.values()
     ]
 
 
-def rule_page(_: Session, params: object) -> object:
+def rule_page(_: EditorSession, params: object) -> object:
     rule = RULES.get(field(params, "rule", str))
     return {"markdown": rule.page()} if rule else None
 
 
-async def timeline(session: Session, params: object) -> object:
+async def timeline(session: EditorSession, params: object) -> object:
     locator = await session.locator()
     if data := optional(params, "finding", dict):
         [finding] = _load(session, {"version": json_report.VERSION, "findings": [data]}, params)
-        return timeline_of(Shown("", finding, ()), _with_files_of(finding, session, locator))
+        return timeline_of(ShownFinding("", finding, ()), _with_files_of(finding, session, locator))
     if name := optional(params, "id", str):
-        shown = locator.view.find(name) or _voided_run_finding(name, session)
+        shown = locator.view.find(name) or _unshown_run_finding(name, session, locator)
         return shown and timeline_of(shown, _with_files_of(shown.finding, session, locator))
     position = field(params, "position", dict)
     point = types.Position(field(position, "line", int), field(position, "character", int))
@@ -48,16 +50,34 @@ async def timeline(session: Session, params: object) -> object:
     return shown and timeline_of(shown, locator)
 
 
-async def run_findings(session: Session, params: object) -> object:
+async def run_findings(session: EditorSession, params: object) -> object:
     findings = _load(session, field(params, "report", dict), params)
     run, program = field(params, "run", str), optional(params, "program", str)
-    ids = session.project.runs.add(run, program, findings, session.project.documents.by_path)
+    texts = optional(params, "texts", dict) or {}
+    runs = session.project.runs
+    runs.begin(
+        run, program, {p: field(texts, p, str) for p in texts}, session.project.documents.by_path
+    )
+    if not optional(params, "keepEarlier", bool):
+        runs.replace_earlier(run)
+    result = {"ids": runs.add(run, findings), "texts": runs.scripts_of(run)}
     session.scheduler.changed()
     await session.locator()
-    return {"ids": ids}
+    return result
 
 
-async def clear_run_findings(session: Session, _: object) -> None:
+def run_write(session: EditorSession, params: object) -> object:
+    """For a rerun: the line on disk of a write that a run saw, and the story as it stands there."""
+    run = session.project.runs.find(field(params, "id", str))
+    if run is None:
+        return None
+    line, shifts = field(params, "line", int), run.shifts_to_disk()
+    path = editor_path(field(params, "file", str), session.project.workspace.roots)
+    write, finding = shifts.span(Span(path, line, 1, line, 1)), shifts.finding(run.finding)
+    return {"line": write and write.line, "story": numbered_story(finding or run.finding)}
+
+
+async def clear_run_findings(session: EditorSession, _: object) -> None:
     session.project.runs.clear()
     session.scheduler.changed()
     await session.locator()
@@ -75,7 +95,7 @@ def optional(params: object, name: str, kind: type[T]) -> T | None:
     return field(params, name, kind) if is_given else None
 
 
-def _load(session: Session, report: dict[str, Any], params: object) -> list[Finding]:
+def _load(session: EditorSession, report: dict[str, Any], params: object) -> list[Finding]:
     try:
         findings = json_report.load(report, optional(params, "cwd", str)).findings
     except ValueError as error:
@@ -89,7 +109,7 @@ def _is_well_formed(finding: Finding) -> bool:
     """A bad value that got into the view would spoil every later one."""
     texts = [finding.rule, finding.severity, finding.message, finding.why]
     texts += [related.message for related in finding.related]
-    texts += [moment.text for moment in finding.story]
+    texts += [entry.text for entry in finding.story]
     texts += [plan.title for plan in finding.fixes]
     numbers = [n for span in spans_of(finding) for n in (*span[1:5], span.cell or 1)]
     return all(isinstance(text, str) for text in texts) and all(
@@ -97,15 +117,24 @@ def _is_well_formed(finding: Finding) -> bool:
     )
 
 
-def _voided_run_finding(name: str, session: Session) -> Shown | None:
+def _unshown_run_finding(
+    name: str, session: EditorSession, locator: Locator
+) -> ShownFinding | None:
     """The debugger shows a finding's story even if it is ignored, or its code has been edited."""
-    runs = (run for run in session.project.runs if run.id == name)
-    return next((Shown(run.id, run.finding, (), run) for run in runs), None)
+    if (run := session.project.runs.find(name)) is None:
+        return None
+    finding = Shifts(run.texts, locator.view.texts).finding(run.finding)
+    return finding and ShownFinding(run.id, finding, (), run._replace(finding=finding))
 
 
-def _with_files_of(finding: Finding, session: Session, locator: Locator) -> Locator:
+def _with_files_of(finding: Finding, session: EditorSession, locator: Locator) -> Locator:
+    return with_files({span.file for span in spans_of(finding)}, session, locator)
+
+
+def with_files(paths: Iterable[str], session: EditorSession, locator: Locator) -> Locator:
+    """A locator that knows the lines of these files too."""
     texts = {}
-    for path in {span.file for span in spans_of(finding)} - locator.view.texts.keys():
+    for path in set(paths) - locator.view.texts.keys():
         with suppress(SourceError):
             texts[path] = session.project.workspace.content(path)
     return locator.with_texts(texts)

@@ -13,43 +13,48 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from gradguard import __version__
-from gradguard.lsp import actions, explain, hover, requests, workspace_check
-from gradguard.lsp.protocol import Protocol
-from gradguard.lsp.session import Session
+from gradguard.lsp import actions, explain, gradient_map, hover, lenses, requests, workspace_check
+from gradguard.lsp.protocol import ServerProtocol
+from gradguard.lsp.session import EditorSession
 from gradguard.lsp.status import ClientLog
 
-Handler = Callable[[Session, Any], object]
+Handler = Callable[[EditorSession, Any], object]
 
 _HANDLERS: dict[str, Handler] = {
-    types.INITIALIZED: Session.initialized,
-    types.TEXT_DOCUMENT_DID_OPEN: Session.did_open,
-    types.TEXT_DOCUMENT_DID_CHANGE: Session.did_change,
-    types.TEXT_DOCUMENT_DID_SAVE: Session.did_save,
-    types.TEXT_DOCUMENT_DID_CLOSE: Session.did_close,
-    types.NOTEBOOK_DOCUMENT_DID_OPEN: Session.did_open_notebook,
-    types.NOTEBOOK_DOCUMENT_DID_CHANGE: Session.did_change_notebook,
-    types.NOTEBOOK_DOCUMENT_DID_SAVE: Session.did_save_notebook,
-    types.NOTEBOOK_DOCUMENT_DID_CLOSE: Session.did_close_notebook,
-    types.WORKSPACE_DID_CHANGE_CONFIGURATION: Session.did_change_configuration,
-    types.WORKSPACE_DID_CHANGE_WATCHED_FILES: Session.did_change_watched_files,
-    types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS: Session.did_change_workspace_folders,
-    types.TEXT_DOCUMENT_DIAGNOSTIC: Session.pull_diagnostics,
+    types.INITIALIZED: EditorSession.initialized,
+    types.TEXT_DOCUMENT_DID_OPEN: EditorSession.did_open,
+    types.TEXT_DOCUMENT_DID_CHANGE: EditorSession.did_change,
+    types.TEXT_DOCUMENT_DID_SAVE: EditorSession.did_save,
+    types.TEXT_DOCUMENT_DID_CLOSE: EditorSession.did_close,
+    types.NOTEBOOK_DOCUMENT_DID_OPEN: EditorSession.did_open_notebook,
+    types.NOTEBOOK_DOCUMENT_DID_CHANGE: EditorSession.did_change_notebook,
+    types.NOTEBOOK_DOCUMENT_DID_SAVE: EditorSession.did_save_notebook,
+    types.NOTEBOOK_DOCUMENT_DID_CLOSE: EditorSession.did_close_notebook,
+    types.WORKSPACE_DID_CHANGE_CONFIGURATION: EditorSession.did_change_configuration,
+    types.WORKSPACE_DID_CHANGE_WATCHED_FILES: EditorSession.did_change_watched_files,
+    types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS: EditorSession.did_change_workspace_folders,
+    types.TEXT_DOCUMENT_DIAGNOSTIC: EditorSession.pull_diagnostics,
     types.TEXT_DOCUMENT_HOVER: hover.hover,
     types.TEXT_DOCUMENT_INLAY_HINT: hover.inlay_hints,
+    types.TEXT_DOCUMENT_CODE_LENS: lenses.code_lenses,
     types.TEXT_DOCUMENT_CODE_ACTION: actions.code_actions,
     types.CODE_ACTION_RESOLVE: actions.resolve,
     types.WORKSPACE_EXECUTE_COMMAND: workspace_check.execute_command,
     "gradguard/explain": explain.explain,
+    "gradguard/fixAll": actions.fix_all,
+    "gradguard/map": gradient_map.gradient_map,
     "gradguard/rules": requests.rules,
     "gradguard/rulePage": requests.rule_page,
     "gradguard/timeline": requests.timeline,
     "gradguard/runFindings": requests.run_findings,
+    "gradguard/runWrite": requests.run_write,
     "gradguard/clearRunFindings": requests.clear_run_findings,
 }
 _OPTIONS = {
     types.TEXT_DOCUMENT_CODE_ACTION: types.CodeActionOptions(
         code_action_kinds=[actions.QUICK_FIX, actions.FIX_ALL], resolve_provider=True
     ),
+    types.TEXT_DOCUMENT_CODE_LENS: types.CodeLensOptions(resolve_provider=False),
     types.TEXT_DOCUMENT_DIAGNOSTIC: types.DiagnosticOptions(
         identifier="gradguard", inter_file_dependencies=True, workspace_diagnostics=False
     ),
@@ -78,7 +83,7 @@ def main() -> int:
 
 
 class Server(LanguageServer):
-    session: Session
+    session: EditorSession
     was_shut_down = False
 
     def __init__(self) -> None:
@@ -87,9 +92,9 @@ class Server(LanguageServer):
             __version__,
             text_document_sync_kind=types.TextDocumentSyncKind.Full,
             notebook_document_sync=_NOTEBOOKS,
-            protocol_cls=Protocol,
+            protocol_cls=ServerProtocol,
         )
-        assert isinstance(self.protocol, Protocol)
+        assert isinstance(self.protocol, ServerProtocol)
         self.protocol.amend_capabilities = self._amend
         self.feature(types.INITIALIZE)(lambda params: self._initialize(params))
         self.feature(types.SHUTDOWN)(lambda _: self._shut_down())
@@ -103,7 +108,7 @@ class Server(LanguageServer):
             capabilities.diagnostic_provider = None
 
     def _initialize(self, params: types.InitializeParams) -> None:
-        self.session = Session(self, params)
+        self.session = EditorSession(self, params)
 
     def _shut_down(self) -> None:
         self.was_shut_down = True

@@ -12,9 +12,10 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
-from gradguard.lsp.client import read_client
+from gradguard.lsp.client import read_client_features
 from gradguard.lsp.diagnostics import Publisher
-from gradguard.lsp.documents import Documents
+from gradguard.lsp.documents import OpenDocuments
+from gradguard.lsp.listing import CODE_SUFFIXES, holds_code
 from gradguard.lsp.locations import Locator
 from gradguard.lsp.options import read_options
 from gradguard.lsp.project import Project
@@ -23,34 +24,36 @@ from gradguard.lsp.status import Status
 from gradguard.lsp.uris import path_of
 from gradguard.lsp.view import View
 
-_PATIENCE_SECONDS = 1.0
+_MOST_WAIT_SECONDS = 1.0
 _SECTION = "gradguard"
 _SETTINGS_FILES = ("pyproject.toml", ".gitignore")
-_CODE_SUFFIXES = (".py", ".pyw", ".ipynb")
 _WATCHERS = [
-    *(types.FileSystemWatcher(f"**/*{suffix}") for suffix in _CODE_SUFFIXES),
+    *(types.FileSystemWatcher(f"**/*{suffix}") for suffix in CODE_SUFFIXES),
     *(types.FileSystemWatcher(f"**/{name}") for name in _SETTINGS_FILES),
-    types.FileSystemWatcher("**/*", types.WatchKind.Delete),  # a folder goes in one event
+    # A folder comes, goes or is renamed with no event for the files in it.
+    types.FileSystemWatcher("**/*", types.WatchKind.Create | types.WatchKind.Delete),
 ]
 
 _log = logging.getLogger(__name__)
 
 
-class Session:
+class EditorSession:
     def __init__(self, server: LanguageServer, params: types.InitializeParams) -> None:
         self.server = server
-        self.client = read_client(params)
+        self.client = read_client_features(params)
         self._encoding = server.workspace.position_encoding or types.PositionEncodingKind.Utf16
         given = params.initialization_options
         self._initial_settings = given.get("settings") if isinstance(given, dict) else None
         folders = [folder.uri for folder in params.workspace_folders or ()]
         roots = _paths(folders or [server.workspace.root_uri or ""])
-        self._documents = Documents(self._encoding)
+        self._documents = OpenDocuments(self._encoding)
         self.project = Project(self._documents, roots, read_options(self._initial_settings))
-        self._publisher = Publisher(server, self.client.pulls)
+        self._publisher = Publisher(server, self.client)
         self._status = Status(server, self.client.wants_status)
         self._locator = Locator(View(), self._encoding)
-        self.scheduler = Scheduler(self.project, self._show, self._status.set_busy)
+        # A pull has one answer, which waits for the full view.
+        show_early = None if self.client.pulls else self._show_early
+        self.scheduler = Scheduler(self.project, self._show, show_early, self._status.set_busy)
 
     async def locator(self) -> Locator:
         """The view of the latest text, with the means to name its places."""
@@ -60,7 +63,7 @@ class Session:
     async def locator_for(self, uri: str) -> Locator:
         """Like `locator`, but a slow analysis of another file holds up no answer about this one."""
         with suppress(asyncio.TimeoutError):
-            return await asyncio.wait_for(self.locator(), _PATIENCE_SECONDS)
+            return await asyncio.wait_for(self.locator(), _MOST_WAIT_SECONDS)
         path = self._locator.span(uri, types.Position(0, 0)).file
         shown = self._locator.view.documents.get(path)
         is_unchanged = shown and shown == self._documents.by_path.get(path)
@@ -131,10 +134,12 @@ class Session:
         previous, self.project.options = self.project.options, options
         if options.check_on == "type":
             self.scheduler.take_unsaved()
-        if options != previous or options.mistakes:
+        if options != previous or options.settings_errors:
             self.scheduler.changed()
         if options.inlay_hints != previous.inlay_hints:
             self._refresh_hints()
+        if options.code_lens != previous.code_lens:
+            self._refresh_lenses()
 
     async def _ask_for_settings(self) -> object:
         params = types.ConfigurationParams([types.ConfigurationItem(section=_SECTION)])
@@ -150,7 +155,7 @@ class Session:
         path = path_of(event.uri)
         if path is None:
             return False
-        is_code = path.lower().endswith(_CODE_SUFFIXES)
+        is_code = path.lower().endswith(CODE_SUFFIXES)
         if os.path.basename(path) in _SETTINGS_FILES:
             self.scheduler.forget_listing()
         elif event.type == types.FileChangeType.Deleted:
@@ -158,11 +163,13 @@ class Session:
                 return False
             self.project.delete_on_disk(path)
             self.scheduler.forget_listing()
-        elif not is_code:
-            return False
         elif event.type == types.FileChangeType.Created:
+            if not is_code and not holds_code(path):
+                return False
             self.project.create_on_disk(path)
             self.scheduler.forget_listing()
+        elif not is_code:
+            return False
         else:
             self.project.change_on_disk(path)
             self.scheduler.take_unsaved([path])
@@ -190,10 +197,25 @@ class Session:
         self._status.set_view(view)
         if self.project.options.inlay_hints and view.notes != previous.notes:
             self._refresh_hints()
+        if self.project.options.code_lens and _lenses_differ(view, previous):
+            self._refresh_lenses()
+
+    def _show_early(self, view: View) -> None:
+        self._publisher.publish(Locator(view, self._encoding), self.project.options)
+
+    def _refresh_lenses(self) -> None:
+        if self.client.refreshes_lenses:
+            self.server.workspace_code_lens_refresh(None)
 
     def _refresh_hints(self) -> None:
         if self.client.refreshes_hints:
             self.server.workspace_inlay_hint_refresh(None)
+
+
+def _lenses_differ(view: View, previous: View) -> bool:
+    """The run that a lost backward offers depends on which scripts import its file."""
+    lost = {b.span.file for each in view.backwards.values() for b in each if b.status == "lost"}
+    return view.backwards != previous.backwards or view.importers(lost) != previous.importers(lost)
 
 
 def _paths(uris: Iterable[str]) -> list[str]:

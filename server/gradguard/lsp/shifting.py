@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 
 from gradguard.findings import Finding, Span
-from gradguard.rules.phrases import place
+from gradguard.rules.wording.phrases import place
 from gradguard.source.files import Content
-from gradguard.source.text import split_lines
+from gradguard.source.text import line_starts, split_lines
 
 Line = tuple[int | None, int]  # the cell, and the line in it
 
-_ALIKE = 0.6  # the share of characters that an edited line keeps; with fewer it is another line
+_LEAST_SIMILARITY = 0.6  # the share of characters that an edited line keeps, or it is another
 _MOST_COMPARED = 200  # lines of one rewritten stretch
 _LONGEST_COMPARED = 400  # characters of a line
 
@@ -26,6 +26,9 @@ class Shift:
         self._new_places, self._new = _flattened(new)
         self._old_index = {line: index for index, line in enumerate(old_places)}
         self._changes = list(changed_lines(self._old, self._new))
+
+    def has_changes(self) -> bool:
+        return bool(self._changes)
 
     def span(self, span: Span) -> Span | None:
         """None if its first line is gone."""
@@ -72,9 +75,8 @@ class Shift:
                     return self._new.index(line)  # it was moved
                 expected = new.start + index - old.start
                 nearest = sorted(new, key=lambda other: abs(other - expected))[:_MOST_COMPARED]
-                scores = {other: _likeness(line, self._new[other]) for other in nearest}
-                best = max(scores, key=scores.__getitem__, default=None)
-                return best if best is not None and scores[best] >= _ALIKE else None
+                best, score = most_similar(line, self._new, nearest)
+                return best if score >= _LEAST_SIMILARITY else None
             offset = new.stop - old.stop
         return index + offset
 
@@ -89,6 +91,9 @@ class Shifts:
     def span(self, span: Span) -> Span | None:
         shift = self._shift(span.file)
         return shift.span(span) if shift else span
+
+    def has_changes(self) -> bool:
+        return any(shift.has_changes() for shift in filter(None, map(self._shift, self._texts)))
 
     def touches(self, span: Span) -> bool:
         shift = self._shift(span.file)
@@ -114,7 +119,7 @@ class Shifts:
             message=reworded(finding.message),
             why=reworded(finding.why),
             related=tuple(r._replace(message=reworded(r.message)) for r in finding.related),
-            story=tuple(moment._replace(text=reworded(moment.text)) for moment in finding.story),
+            story=tuple(entry._replace(text=reworded(entry.text)) for entry in finding.story),
             fixes=tuple(plan._replace(title=reworded(plan.title)) for plan in finding.fixes),
         )
 
@@ -128,7 +133,7 @@ class Shifts:
 def spans_of(finding: Finding) -> Iterator[Span]:
     yield finding.span
     yield from (related.span for related in finding.related)
-    yield from (moment.span for moment in finding.story)
+    yield from (entry.span for entry in finding.story)
     yield from (span for plan in finding.fixes for spans in plan.spans.values() for span in spans)
 
 
@@ -155,6 +160,17 @@ def changed_lines(old: list[str], new: list[str]) -> Iterator[tuple[range, range
             yield range(head + start, head + stop), range(head + new_start, head + new_stop)
 
 
+def most_similar(line: str, lines: Sequence[str], among: Iterable[int]) -> tuple[int, float]:
+    """The index of the first of the best, and how similar that is, from 0 to 1."""
+    scores = ((index, _similarity(line, lines[index])) for index in among)
+    return max(scores, key=lambda entry: entry[1], default=(0, 0.0))
+
+
+def lines_with_ends(text: str) -> list[str]:
+    starts = line_starts(text)
+    return [text[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
+
+
 def _flattened(content: Content) -> tuple[list[Line], list[str]]:
     places: list[Line] = []
     lines: list[str] = []
@@ -172,12 +188,12 @@ def _shared_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
     return head, next((i for i in range(most - head) if old[-1 - i] != new[-1 - i]), most - head)
 
 
-def _likeness(old: str, new: str) -> float:
+def _similarity(old: str, new: str) -> float:
     old, new = old.strip()[:_LONGEST_COMPARED], new.strip()[:_LONGEST_COMPARED]
     ratio = SequenceMatcher(None, old, new, autojunk=False).ratio()
     kept = sum(_shared_ends(old, new))  # however much is typed into a line, its ends stay
-    is_being_typed = kept > 0 and kept >= _ALIKE * min(len(old), len(new))
-    return max(ratio, _ALIKE) if is_being_typed else ratio
+    is_being_typed = kept > 0 and kept >= _LEAST_SIMILARITY * min(len(old), len(new))
+    return max(ratio, _LEAST_SIMILARITY) if is_being_typed else ratio
 
 
 def _column(old: str, new: str, index: int, is_end: bool) -> int:

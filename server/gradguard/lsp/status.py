@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Sequence
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
+from gradguard.gaps import BackwardStatus
 from gradguard.lsp.view import View
+from gradguard.reports.backwards import summary
+from gradguard.reports.places import place_name
 
 STATUS = "gradguard/status"
 
@@ -28,23 +32,23 @@ class Status:
         self._send()
 
     def set_view(self, view: View) -> None:
-        """A problem is told once, when it appears."""
-        for mistake in view.mistakes:
-            if mistake not in self._view.mistakes:
-                show_message(self._server, mistake, types.MessageType.Error)
-        told = _gaps(self._view)
-        for gap in _gaps(view):
-            if gap not in told:
-                _log.warning("%s", gap)
+        """With auto save, a setting that is being typed is another mistake at each pause."""
+        if view.settings_errors and not (self._view.settings_errors or self._is_wanted):
+            show_message(self._server, "; ".join(view.settings_errors), types.MessageType.Error)
+        logged = _skip_messages(self._view)
+        for message in _skip_messages(view):
+            if message not in logged:
+                _log.warning("%s", message)
         self._view = view
         self._send()
 
     def _send(self) -> None:
         view = self._view
         status: dict[str, object] = {
-            "state": "busy" if self._is_busy else "error" if view.mistakes else "idle",
+            "state": "busy" if self._is_busy else "error" if view.settings_errors else "idle",
             "findings": len(view.findings),
-            "message": "\n".join([*view.mistakes, *_gaps(view)]),
+            "message": "\n".join([*view.settings_errors, *_skip_messages(view)]),
+            "backwards": {view.documents[p].uri: _counts(b) for p, b in view.backwards.items()},
         }
         if self._is_wanted and status != self._sent:
             self._sent = status
@@ -68,14 +72,22 @@ def show_message(server: LanguageServer, text: str, kind: types.MessageType) -> 
     server.window_show_message(types.ShowMessageParams(kind, f"gradguard: {text}"))
 
 
-def _gaps(view: View) -> list[str]:
-    gaps = [
+def _counts(backwards: Sequence[BackwardStatus]) -> dict[str, object]:
+    text = summary(backwards, place_name) if backwards else "No backward was found in this file"
+    lost = sum(backward.status == "lost" for backward in backwards)
+    return {"count": len(backwards), "lost": lost, "summary": text}
+
+
+def _skip_messages(view: View) -> list[str]:
+    messages = [
         f"{os.path.basename(entry.file)} is "
         f"{'analysed only in part' if entry.partial else 'not analysed'}: {entry.reason}"
         for entry in view.skipped
     ]
-    gaps += [
-        f"{os.path.basename(path)} is not analysed: {error.reason}"
-        for path, error in view.refusals.items()
+    messages += [
+        unread.describe(os.path.basename(path))
+        for path, all_unread in view.unread.items()
+        for unread in all_unread
+        if unread.cell is None
     ]
-    return list(dict.fromkeys(gaps))
+    return list(dict.fromkeys(messages))

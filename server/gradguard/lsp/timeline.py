@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
-
-from gradguard.findings import Moment, Span
+from gradguard.findings import Span, TimelineEntry
 from gradguard.lsp.locations import Locator
-from gradguard.lsp.view import Shown, overlap
+from gradguard.lsp.view import ShownFinding, overlap
+from gradguard.reports.places import place_name
 
 
-def timeline_of(shown: Shown, locator: Locator) -> dict[str, object]:
+def timeline_of(shown: ShownFinding, locator: Locator) -> dict[str, object]:
     finding = shown.finding
     return {
         "id": shown.id,
@@ -19,12 +18,12 @@ def timeline_of(shown: Shown, locator: Locator) -> dict[str, object]:
         "why": finding.why,
         "confirmed": shown.run is not None or not shown.roots,
         "location": locator.location(finding.span),
-        "events": [_event(moment, locator) for moment in shown.witnessed.story],
+        "events": [_event(entry, locator) for entry in shown.most_detailed.story],
     }
 
 
-def shown_near(point: Span, locator: Locator) -> Shown | None:
-    def distance(shown: Shown) -> tuple[bool, int, int]:
+def shown_near(point: Span, locator: Locator) -> ShownFinding | None:
+    def distance(shown: ShownFinding) -> tuple[bool, int, int]:
         span = shown.finding.span
         cells = abs((span.cell or 0) - (point.cell or 0))
         return not overlap(span, point), cells, abs(span.line - point.line)
@@ -33,18 +32,13 @@ def shown_near(point: Span, locator: Locator) -> Shown | None:
     return min(in_file, key=distance, default=None)
 
 
-def place_name(span: Span) -> str:
-    name = os.path.basename(span.file)
-    return f"{name}, cell {span.cell}, line {span.line}" if span.cell else f"{name}:{span.line}"
-
-
-def _event(moment: Moment, locator: Locator) -> dict[str, object]:
+def _event(entry: TimelineEntry, locator: Locator) -> dict[str, object]:
     return {
-        "kind": moment.kind,
-        "text": moment.text,
-        "code": locator.line(moment.span, moment.span.line).strip(),
-        "place": place_name(moment.span),
-        "location": locator.location(moment.span),
-        "iteration": moment.iteration,
-        "version": moment.version,
+        "kind": entry.kind,
+        "text": entry.text,
+        "code": locator.line(entry.span, entry.span.line).strip(),
+        "place": place_name(entry.span),
+        "location": locator.location(entry.span),
+        "iteration": entry.iteration,
+        "version": entry.version,
     }

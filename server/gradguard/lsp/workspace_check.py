@@ -14,14 +14,13 @@ from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
 
 from gradguard.checking.discovery import discover
 from gradguard.findings import Skipped
-from gradguard.lsp.options import ForgivingConfiguration
-from gradguard.lsp.session import Session
+from gradguard.lsp.session import EditorSession
 from gradguard.lsp.uris import uri_of
 
 CHECK_WORKSPACE = "gradguard.server.checkWorkspace"
 
 
-async def execute_command(session: Session, params: types.ExecuteCommandParams) -> object:
+async def execute_command(session: EditorSession, params: types.ExecuteCommandParams) -> object:
     if params.command != CHECK_WORKSPACE:
         raise JsonRpcInvalidParams(f"unknown command {params.command!r}")
     token = params.work_done_token
@@ -41,10 +40,9 @@ async def execute_command(session: Session, params: types.ExecuteCommandParams) 
     return await check.summary(cancelled=task.cancelled())
 
 
-async def workspace_files(session: Session) -> list[str | Skipped]:
+async def workspace_files(session: EditorSession) -> list[str | Skipped]:
     """What `gradguard check` would find in the workspace's folders."""
-    configuration = ForgivingConfiguration(session.project.options)
-    found = discover(session.project.workspace.roots, configuration)
+    found = discover(session.project.workspace.roots, session.project.configuration())
     stop = threading.Event()
     try:
         return await asyncio.to_thread(list, takewhile(lambda _: not stop.is_set(), found))
@@ -53,7 +51,7 @@ async def workspace_files(session: Session) -> list[str | Skipped]:
 
 
 async def check_files(
-    session: Session, files: Sequence[str], report: Callable[[int], None] = lambda done: None
+    session: EditorSession, files: Sequence[str], report: Callable[[int], None] = lambda done: None
 ) -> None:
     """The next view holds their findings, and from then on they are kept up to date."""
     waiting = session.project.to_check
@@ -66,7 +64,7 @@ async def check_files(
 
 
 class _Check:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: EditorSession) -> None:
         self._session = session
         self._files: list[str] = []
         self._skipped: list[Skipped] = []
@@ -77,8 +75,11 @@ class _Check:
         self._skipped = [entry for entry in found if isinstance(entry, Skipped)]
         self._files = files = [entry for entry in found if isinstance(entry, str)]
         project.keep_checked(files)
+        project.checked_roots.clear()  # a check that is cancelled must not go on by itself
         try:
             await check_files(self._session, files, lambda done: report(done, len(files)))
+            project.checked_roots = set(project.workspace.roots)
+            self._session.scheduler.forget_listing()  # files may have come meanwhile
         finally:
             self._files = [path for path in files if path not in project.to_check]
             for path in files:
@@ -100,7 +101,7 @@ class _Check:
         }
 
 
-async def _new_token(session: Session) -> types.ProgressToken | None:
+async def _new_token(session: EditorSession) -> types.ProgressToken | None:
     if not session.client.shows_progress:
         return None
     token = str(uuid.uuid4())
@@ -113,7 +114,7 @@ async def _new_token(session: Session) -> types.ProgressToken | None:
 
 @contextmanager
 def _progress(
-    session: Session, token: types.ProgressToken | None
+    session: EditorSession, token: types.ProgressToken | None
 ) -> Iterator[Callable[[int, int], None]]:
     if token is None:
         yield lambda done, total: None

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gradguard.findings import Finding, FixPlan, Moment, Related, Skipped, Span
+from gradguard.findings import Finding, FixPlan, Related, Skipped, Span, TimelineEntry
+from gradguard.reports.backwards import reason
 from gradguard.reports.places import display_path
+
+if TYPE_CHECKING:
+    from gradguard.gaps import BackwardStatus
 
 VERSION = 1
 
@@ -63,7 +67,7 @@ def dump_finding(finding: Finding) -> dict[str, Any]:
         ],
         "fixes": [_dump_plan(plan) for plan in finding.fixes],
         "label": finding.label,
-        "story": [_dump_moment(moment) for moment in finding.story],
+        "story": [_dump_timeline_entry(entry) for entry in finding.story],
         "why": finding.why,
     }
 
@@ -80,24 +84,31 @@ def load_finding(data: Mapping[str, Any], folder: str | None = None) -> Finding:
         ),
         fixes=tuple(_load_plan(plan, folder) for plan in data.get("fixes", ())),
         label=data.get("label", ""),
-        story=tuple(_load_moment(moment, folder) for moment in data.get("story", ())),
+        story=tuple(_load_timeline_entry(entry, folder) for entry in data.get("story", ())),
         why=data.get("why", ""),
     )
 
 
-def _dump_moment(moment: Moment) -> dict[str, Any]:
-    known = {"iteration": moment.iteration, "version": moment.version}
+def dump_backward(backward: BackwardStatus) -> dict[str, Any]:
+    gaps = [{"reason": reason(gap), **_dump_span(gap.span)} for gap in backward.gaps]
+    return {**_dump_span(backward.span), "status": backward.status, "gaps": gaps}
+
+
+def _dump_timeline_entry(entry: TimelineEntry) -> dict[str, Any]:
+    known = {"iteration": entry.iteration, "version": entry.version}
     return {
-        "kind": moment.kind,
-        "text": moment.text,
-        **_dump_span(moment.span),
+        "kind": entry.kind,
+        "text": entry.text,
+        **_dump_span(entry.span),
         **{key: value for key, value in known.items() if value is not None},
     }
 
 
-def _load_moment(data: Mapping[str, Any], folder: str | None) -> Moment:
+def _load_timeline_entry(data: Mapping[str, Any], folder: str | None) -> TimelineEntry:
     span = _load_span(data, folder)
-    return Moment(data["kind"], data["text"], span, data.get("iteration"), data.get("version"))
+    return TimelineEntry(
+        data["kind"], data["text"], span, data.get("iteration"), data.get("version")
+    )
 
 
 def _dump_plan(plan: FixPlan) -> dict[str, Any]:

@@ -18,6 +18,12 @@ def display_path(path: str) -> str:
     return path
 
 
+def place_name(span: Span) -> str:
+    """Short, for an editor: "train.py:27", or "train.ipynb, cell 3, line 2"."""
+    name = os.path.basename(span.file)
+    return f"{name}, cell {span.cell}, line {span.line}" if span.cell else f"{name}:{span.line}"
+
+
 def location(span: Span) -> str:
     """ "train.py:27:9", or "train.ipynb:cell 3:2:9"."""
     cell = f":cell {span.cell}" if span.cell else ""

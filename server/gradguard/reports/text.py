@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
-from gradguard.findings import Finding, Moment, Span
+from gradguard.findings import Finding, Related, Span, TimelineEntry
 from gradguard.reports.excerpt import Label, LineOf, Paint, excerpt
 from gradguard.reports.places import location
 from gradguard.reports.terminal import coloured, plain, printable, wrap
@@ -13,16 +14,20 @@ _PROSE_WIDTH = 88
 _MOST_CALLS = 3  # shown as source; a deep stack would bury the story
 
 
-def render(findings: Iterable[Finding], line_of: LineOf, colour: bool = False) -> str:
+def render(
+    findings: Iterable[Finding], line_of: LineOf, colour: bool = False, *, in_editor: bool = False
+) -> str:
     """Each finding ends with an empty line.
 
     `line_of(span, n)` gives line n of the span's file or cell, or None if it cannot be read.
+    An editor may have no command line to refer to.
     """
     paint = coloured if colour else plain
-    return "".join("\n".join(_rows(finding, line_of, paint)) + "\n\n" for finding in findings)
+    blocks = ("\n".join(_rows(finding, line_of, paint, in_editor)) for finding in findings)
+    return "".join(f"{block}\n\n" for block in blocks)
 
 
-def _rows(finding: Finding, line_of: LineOf, paint: Paint) -> Iterator[str]:
+def _rows(finding: Finding, line_of: LineOf, paint: Paint, in_editor: bool) -> Iterator[str]:
     heading = paint(printable(f"{finding.severity}[{finding.rule}]"), finding.severity)
     yield heading + paint(f": {printable(finding.message)}", "bold")
 
@@ -53,42 +58,49 @@ def _rows(finding: Finding, line_of: LineOf, paint: Paint) -> Iterator[str]:
 
     for label in unshown:
         yield from note("note", [printable(f"{location(label.span)}: {label.text}")])
-    if others := [location(call.span) for call in calls if call not in shown]:
-        yield from note(
-            "note", wrap(printable(f"reached through {', '.join(others)}"), _PROSE_WIDTH)
-        )
+    for chain in _chains(call for call in calls if call not in shown):
+        yield from note("note", wrap(printable(chain), _PROSE_WIDTH))
     if finding.why:
         yield from note("why", wrap(printable(finding.why), _PROSE_WIDTH))
     for plan in finding.fixes:
         kind = "safe fix" if plan.safe else "unsafe fix"
         yield from note("help", wrap(printable(f"{kind}: {plan.title}"), _PROSE_WIDTH))
-    yield from note(
-        "help", [printable(f"for the ways out, run `gradguard explain {finding.rule}`")]
-    )
+    if not in_editor:
+        hint = f"for the ways out, run `gradguard explain {finding.rule}`"
+        yield from note("help", [printable(hint)])
+
+
+def _chains(calls: Iterable[Related]) -> Iterator[str]:
+    """A sentence for the calls that lead to one event, outermost first."""
+    for message, chain in groupby(calls, lambda call: call.message):
+        places = [location(call.span) for call in chain]
+        if len(places) > 1:
+            message = message.replace("this call", "this chain of calls")
+        yield f"{' -> '.join(places)}: {message}"
 
 
 def _events(finding: Finding) -> list[Label]:
     """The finding's own place and its related events, numbered in the story's order."""
     own = Label(finding.span, finding.label, finding.severity)
     others = [Label(p.span, p.message, "frame") for p in finding.related if p.role != "call"]
-    spans = [moment.span for moment in finding.story]
+    spans = [entry.span for entry in finding.story]
     for index in reversed(range(len(others) + 1)):
         labels = [*others[:index], own, *others[index:]]
         if others and [label.span for label in labels] == spans:
-            several = len({moment.iteration for moment in finding.story} - {None}) > 1
+            several = len({entry.iteration for entry in finding.story} - {None}) > 1
             return [
-                label._replace(text=f"{number}. {label.text}{_details(moment, several)}")
-                for number, (label, moment) in enumerate(zip(labels, finding.story, strict=True), 1)
+                label._replace(text=f"{number}. {label.text}{_details(entry, several)}")
+                for number, (label, entry) in enumerate(zip(labels, finding.story, strict=True), 1)
             ]
     return [own, *others]
 
 
-def _details(moment: Moment, with_iteration: bool) -> str:
+def _details(entry: TimelineEntry, with_iteration: bool) -> str:
     details = []
-    if with_iteration and moment.iteration is not None:
-        details.append(f"iteration {moment.iteration}")
-    if moment.version is not None:
-        details.append(f"version {moment.version}")
+    if with_iteration and entry.iteration is not None:
+        details.append(f"iteration {entry.iteration}")
+    if entry.version is not None:
+        details.append(f"version {entry.version}")
     return f" ({', '.join(details)})" if details else ""
 
 

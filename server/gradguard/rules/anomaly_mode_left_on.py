@@ -1,13 +1,14 @@
-"""Anomaly detection is switched on for every run."""
+"""Anomaly detection is switched on for every run.
+
+In its hazard, `blame` is the call. It has no other event.
+"""
 
 from __future__ import annotations
 
 from gradguard.hazards import Hazard
-from gradguard.rules.phrases import (
-    code,
-)
 from gradguard.rules.rule import Rule, Wording
-from gradguard.rules.story import blamed
+from gradguard.rules.wording.phrases import code
+from gradguard.rules.wording.story import blamed
 
 
 def _word(hazard: Hazard) -> Wording:

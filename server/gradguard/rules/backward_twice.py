@@ -1,15 +1,15 @@
-"""A second backward reaches saved tensors that the first one freed."""
+"""A second backward reaches saved tensors that the first one freed.
+
+In its hazard, `blame` is the second backward. It has `save` and `earlier_backward`.
+"""
 
 from __future__ import annotations
 
 from gradguard.hazards import Hazard
-from gradguard.rules.needs import why_saved
-from gradguard.rules.phrases import (
-    code,
-    mention,
-)
 from gradguard.rules.rule import Rule, Wording
-from gradguard.rules.story import beat, blamed, saving
+from gradguard.rules.wording.needs import why_saved
+from gradguard.rules.wording.phrases import code, mention
+from gradguard.rules.wording.story import blamed, saving, story_event
 
 
 def _word(hazard: Hazard) -> Wording:
@@ -24,7 +24,7 @@ def _word(hazard: Hazard) -> Wording:
         f"but {first} has already freed the values saved there",
         [
             saving(hazard),
-            beat(
+            story_event(
                 "earlier-backward",
                 earlier,
                 "this backward frees the saved values",

@@ -1,16 +1,15 @@
-"""One optimizer's step applies gradients left by another optimizer's loss."""
+"""One optimizer's step applies gradients left by another optimizer's loss.
+
+In its hazard, `blame` is the step. `backward` is the other optimizer's, and `earlier_backward` its
+own.
+"""
 
 from __future__ import annotations
 
 from gradguard.hazards import Hazard
-from gradguard.rules.phrases import (
-    code,
-    gradients,
-    tensor,
-    the_backward,
-)
 from gradguard.rules.rule import Rule, Wording
-from gradguard.rules.story import beat, blamed, in_order
+from gradguard.rules.wording.phrases import code, gradients, tensor, the_backward
+from gradguard.rules.wording.story import blamed, in_order, story_event
 
 
 def _word(hazard: Hazard) -> Wording:
@@ -19,13 +18,13 @@ def _word(hazard: Hazard) -> Wording:
         f"{code(hazard.blame)} also applies {left}, though that loss belongs to another optimizer",
         [
             *in_order(
-                beat(
+                story_event(
                     "backward",
                     hazard.backward,
                     "another optimizer's loss leaves gradients here",
                     f"is for another optimizer, but also adds to {gradients(hazard)}",
                 ),
-                beat(
+                story_event(
                     "earlier-backward",
                     hazard.earlier_backward,
                     "the step's own loss adds its gradients here",

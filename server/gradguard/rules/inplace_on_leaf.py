@@ -1,14 +1,15 @@
-"""A leaf that requires grad, or a view of it, is written while autograd records."""
+"""A leaf that requires grad, or a view of it, is written while autograd records.
+
+In its hazard, `blame` is the write. It may have `origin`, where the leaf came to require grad, and
+the variant "view".
+"""
 
 from __future__ import annotations
 
 from gradguard.hazards import Hazard
-from gradguard.rules.phrases import (
-    code,
-    tensor,
-)
 from gradguard.rules.rule import Rule, Wording
-from gradguard.rules.story import beat, blamed
+from gradguard.rules.wording.phrases import code, tensor
+from gradguard.rules.wording.story import blamed, story_event
 
 
 def _word(hazard: Hazard) -> Wording:
@@ -22,7 +23,7 @@ def _word(hazard: Hazard) -> Wording:
     return Wording(
         f"{code(hazard.blame)} overwrites {target}; torch allows that only under `torch.no_grad()`",
         [
-            beat(
+            story_event(
                 "origin",
                 hazard.origin,
                 "it requires grad from here on",
@@ -35,10 +36,10 @@ def _word(hazard: Hazard) -> Wording:
                 "overwrites it while autograd is recording, so torch raises an error",
             ),
         ],
-        "A leaf is a tensor that you made yourself, such as a parameter, and where backward "
-        "delivers the gradient. A recorded in-place write would turn it into the result of an "
-        "operation, and the value that the gradient belongs to would be gone. So torch refuses "
-        "at once.",
+        "A leaf is a tensor at which the graph begins: a parameter, or a tensor that was told to "
+        "require grad. Backward delivers its gradient there. A recorded in-place write would turn "
+        "it into the result of an operation, and the value that the gradient belongs to would be "
+        "gone. So torch refuses at once.",
     )
 
 

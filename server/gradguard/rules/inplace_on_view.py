@@ -1,15 +1,16 @@
-"""A write to a view that torch forbids."""
+"""A write to a view that torch forbids.
+
+In its hazard, `blame` is the write. It may have `origin`, where the view is made. The variant is
+"multi-output", "expanded", "no-grad", "custom-function" or "gradient"; or "base", if the write hits
+the memory of such a view, which is used later.
+"""
 
 from __future__ import annotations
 
 from gradguard.hazards import Hazard
-from gradguard.rules.phrases import (
-    code,
-    mention,
-    tensor,
-)
 from gradguard.rules.rule import Rule, Wording
-from gradguard.rules.story import beat, blamed
+from gradguard.rules.wording.phrases import code, mention, tensor
+from gradguard.rules.wording.story import blamed, story_event
 
 # For each variant: what the view is, what made it, and why torch objects.
 _VIEWS = {
@@ -39,6 +40,12 @@ _VIEWS = {
         "`expand` copies nothing: many elements of its result are one place in memory. A write "
         "would put several values in that place, so torch raises an error.",
     ),
+    "gradient": (
+        "the gradient of a sum, whose elements share memory",
+        "hands back one number, repeated without copying",
+        "The gradient that a custom `backward` gets is not its own. That of a `sum` is an expanded "
+        "view: all its elements are one place in memory, so a write to it raises an error.",
+    ),
     "no-grad": (
         "a view that was made under `torch.no_grad()`",
         "makes a view while autograd is off",
@@ -49,13 +56,13 @@ _VIEWS = {
 
 
 def _word(hazard: Hazard) -> Wording:
-    view, deed, why = _VIEWS.get(hazard.variant, _VIEWS["multi-output"])
+    view, phrase, why = _VIEWS.get(hazard.variant, _VIEWS["multi-output"])
     target = f"{tensor(hazard, '')}, {view}" if hazard.tensor else view
     origin = f" ({mention(hazard.origin, hazard, '')})" if hazard.origin else ""
     return Wording(
         f"{code(hazard.blame)} overwrites {target}{origin}; torch forbids that",
         [
-            beat("origin", hazard.origin, f"this {deed}", deed),
+            story_event("origin", hazard.origin, f"this {phrase}", phrase),
             blamed(
                 "write",
                 hazard,

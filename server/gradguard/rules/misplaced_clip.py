@@ -1,14 +1,15 @@
-"""Gradients are clipped before they exist, after they were applied, or while scaled."""
+"""Gradients are clipped before they exist, after they were applied, or while scaled.
+
+In its hazard, `blame` is the clip. It may have `step` and `backward`. The variant is "before-
+backward", "after-step" or "scaled".
+"""
 
 from __future__ import annotations
 
 from gradguard.hazards import Hazard
-from gradguard.rules.phrases import (
-    code,
-    mention,
-)
 from gradguard.rules.rule import Rule, Wording
-from gradguard.rules.story import beat, blamed
+from gradguard.rules.wording.phrases import code, mention
+from gradguard.rules.wording.story import blamed, story_event
 
 
 def _word(hazard: Hazard) -> Wording:
@@ -23,13 +24,13 @@ def _before_backward(hazard: Hazard) -> Wording:
         "unclipped",
         [
             blamed("clip", hazard, "there is nothing to clip yet", "finds no gradients to clip"),
-            beat(
+            story_event(
                 "backward",
                 hazard.backward,
                 "the gradients are computed here",
                 "computes the gradients",
             ),
-            beat("step", hazard.step, "applied here, unclipped", "applies them unclipped"),
+            story_event("step", hazard.step, "applied here, unclipped", "applies them unclipped"),
         ],
         "Clipping is not a setting: it shrinks the gradients that are in `.grad` at that moment. "
         "Before the backward there are none, so it does nothing. Torch raises no error.",
@@ -41,13 +42,15 @@ def _after_step(hazard: Hazard) -> Wording:
         f"{code(hazard.blame)} comes too late: {mention(hazard.step, hazard, 'the step')} has "
         "already applied the gradients unclipped",
         [
-            beat(
+            story_event(
                 "backward",
                 hazard.backward,
                 "the gradients are computed here",
                 "computes the gradients",
             ),
-            beat("step", hazard.step, "applied here, unclipped", "applies the gradients unclipped"),
+            story_event(
+                "step", hazard.step, "applied here, unclipped", "applies the gradients unclipped"
+            ),
             blamed("clip", hazard, "clipped too late", "clips them, too late"),
         ],
         "Clipping shrinks the gradients that are in `.grad` at that moment. After the step the "
@@ -61,14 +64,14 @@ def _scaled(hazard: Hazard) -> Wording:
         f"{mention(hazard.backward, hazard, 'the backward')}; the scaler's `unscale_()` must come "
         "first",
         [
-            beat(
+            story_event(
                 "backward",
                 hazard.backward,
                 "scaled gradients are computed here",
                 "computes gradients that are multiplied by the loss scale",
             ),
             blamed("clip", hazard, "clipped while still scaled", "clips the scaled gradients"),
-            beat(
+            story_event(
                 "step",
                 hazard.step,
                 "divided by the scale only here",

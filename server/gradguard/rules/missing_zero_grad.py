@@ -1,15 +1,15 @@
-"""A step applies gradients that an earlier step already applied."""
+"""A step applies gradients that an earlier step already applied.
+
+In its hazard, `blame` is the step. It has `backward` and `earlier_step`, and may have the variant
+"by-hand".
+"""
 
 from __future__ import annotations
 
 from gradguard.hazards import Hazard
-from gradguard.rules.phrases import (
-    code,
-    mention,
-    tensor,
-)
 from gradguard.rules.rule import Rule, Wording
-from gradguard.rules.story import beat, blamed
+from gradguard.rules.wording.phrases import code, mention, tensor
+from gradguard.rules.wording.story import blamed, story_event
 
 
 def _word(hazard: Hazard) -> Wording:
@@ -23,13 +23,13 @@ def _word(hazard: Hazard) -> Wording:
         f"{code(hazard.blame)} applies gradients{whose} that {first} already applied: nothing "
         f"clears them before {mention(hazard.backward, hazard, 'the next backward')} adds more",
         [
-            beat(
+            story_event(
                 "earlier-step",
                 earlier,
                 "this step applies the gradients, and leaves them in place",
                 "applies the gradients, and leaves them in place",
             ),
-            beat(
+            story_event(
                 "backward",
                 hazard.backward,
                 "this adds new gradients to the old ones",

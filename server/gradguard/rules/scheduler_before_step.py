@@ -1,14 +1,14 @@
-"""A learning-rate scheduler steps before its optimizer ever has."""
+"""A learning-rate scheduler steps before its optimizer ever has.
+
+In its hazard, `blame` is the scheduler's step, and `step` the optimizer's first.
+"""
 
 from __future__ import annotations
 
 from gradguard.hazards import Hazard
-from gradguard.rules.phrases import (
-    code,
-    mention,
-)
 from gradguard.rules.rule import Rule, Wording
-from gradguard.rules.story import beat, blamed
+from gradguard.rules.wording.phrases import code, mention
+from gradguard.rules.wording.story import blamed, story_event
 
 
 def _word(hazard: Hazard) -> Wording:
@@ -23,7 +23,7 @@ def _word(hazard: Hazard) -> Wording:
                 "the learning rate moves on here",
                 "moves on to the schedule's second learning rate",
             ),
-            beat(
+            story_event(
                 "step",
                 hazard.step,
                 "the first update comes only here",

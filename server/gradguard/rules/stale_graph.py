@@ -1,16 +1,15 @@
-"""A tensor carries its graph into a later iteration or update."""
+"""A tensor carries its graph into a later iteration or update.
+
+In its hazard, `blame` is the first new work that uses the old `tensor`. It has `save` and
+`backward`, and either `write` (variant "overwritten") or `earlier_backward` (variant "freed").
+"""
 
 from __future__ import annotations
 
 from gradguard.hazards import Hazard
-from gradguard.rules.phrases import (
-    code,
-    mention,
-    tensor,
-    the_backward,
-)
 from gradguard.rules.rule import Rule, Wording
-from gradguard.rules.story import beat, blamed, in_order
+from gradguard.rules.wording.phrases import code, mention, tensor, the_backward
+from gradguard.rules.wording.story import blamed, in_order, story_event
 
 
 def _word(hazard: Hazard) -> Wording:
@@ -19,7 +18,7 @@ def _word(hazard: Hazard) -> Wording:
     if hazard.variant == "overwritten" or (hazard.write and hazard.variant != "freed"):
         culprit = mention(hazard.write, hazard, "a write")
         damage = f"whose saved values {culprit} has overwritten"
-        spoiling = beat(
+        spoiling = story_event(
             "write",
             hazard.write,
             "this overwrites what the old graph saved",
@@ -32,7 +31,7 @@ def _word(hazard: Hazard) -> Wording:
             damage = "which it has already freed"
         else:
             damage = f"which {mention(earlier, hazard, 'an earlier backward')} has already freed"
-        spoiling = beat(
+        spoiling = story_event(
             "earlier-backward",
             earlier,
             "the first time, this frees the old graph",
@@ -44,7 +43,7 @@ def _word(hazard: Hazard) -> Wording:
         f"{code(hazard.blame)} uses {old} still carries the graph of an earlier iteration; "
         f"{the_backward(hazard)} goes back into that graph, {damage}",
         [
-            beat(
+            story_event(
                 "saved",
                 save.event if save else None,
                 "the old graph saves values here",
@@ -60,7 +59,7 @@ def _word(hazard: Hazard) -> Wording:
                     f"uses {old} is still tied to the old graph",
                 ),
             ),
-            beat(
+            story_event(
                 "backward",
                 hazard.backward,
                 "this backward goes back into the old graph",

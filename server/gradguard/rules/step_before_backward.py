@@ -1,16 +1,16 @@
-"""An optimizer's step overwrites weights that a later backward needs."""
+"""An optimizer's step overwrites weights that a later backward needs.
+
+In its hazard, `blame` is the step. It has `save` and `backward`, and may have `earlier_backward`
+and the variant "fused" or "checkpoint".
+"""
 
 from __future__ import annotations
 
 from gradguard.hazards import Hazard
-from gradguard.rules.needs import why_saved
-from gradguard.rules.phrases import (
-    code,
-    tensor,
-    the_backward,
-)
 from gradguard.rules.rule import Rule, Wording
-from gradguard.rules.story import beat, blamed, in_order, needing, saving
+from gradguard.rules.wording.needs import why_saved
+from gradguard.rules.wording.phrases import code, tensor, the_backward
+from gradguard.rules.wording.story import blamed, in_order, needing, saving, story_event
 
 
 def _word(hazard: Hazard) -> Wording:
@@ -24,10 +24,14 @@ def _word(hazard: Hazard) -> Wording:
             "A fused optimizer does not tell torch of the write, so nothing is raised: "
             "backward mixes the new weights with the old activations."
         )
+    elif hazard.variant == "checkpoint":
+        message += "; a checkpoint hides this from torch, so the gradient is silently wrong"
+        outcome = "silently uses the new value in place of the old"
+        ending = "A checkpoint redoes the forward pass with the new weights, and raises nothing."
     else:
         outcome = "needs the old value, so torch raises an error"
         ending = "Torch notices at backward, and raises an error."
-    earlier = beat(
+    earlier = story_event(
         "earlier-backward",
         hazard.earlier_backward,
         "the step applies this backward's gradients",
@@ -50,7 +54,7 @@ RULE = Rule(
     "`optimizer.step()` overwrites weights that a later backward still needs.",
     _word,
     "To train both losses against the old weights, limit the later backward to its own "
-    "parameters with `inputs=` and, if that is not enough, move the step behind it. To train "
+    "parameters with `inputs=` and, if that is not enough, move the step after it. To train "
     "against the new weights, redo the forward pass after the step. Moving the step without "
     "`inputs=` stops the error, but adds the second loss to the first optimizer's gradients.",
 )

@@ -1,15 +1,15 @@
-"""A step has no gradient to apply."""
+"""A step has no gradient to apply.
+
+In its hazard, `blame` is the step. It has `clear`, and the `backward` whose gradient was thrown
+away.
+"""
 
 from __future__ import annotations
 
 from gradguard.hazards import Hazard
-from gradguard.rules.phrases import (
-    code,
-    gradients,
-    mention,
-)
 from gradguard.rules.rule import Rule, Wording
-from gradguard.rules.story import beat, blamed, stands_before
+from gradguard.rules.wording.phrases import code, gradients, mention
+from gradguard.rules.wording.story import blamed, stands_before, story_event
 
 
 def _word(hazard: Hazard) -> Wording:
@@ -22,13 +22,15 @@ def _word(hazard: Hazard) -> Wording:
     return Wording(
         f"{code(hazard.blame)} has no gradient to apply: {cause}",
         [
-            beat(
+            story_event(
                 "backward",
                 hazard.backward,
                 "the gradients are computed here",
                 f"computes {gradients(hazard)}",
             ),
-            beat("clear", hazard.clear, "thrown away here, unused", "throws that away, unused"),
+            story_event(
+                "clear", hazard.clear, "thrown away here, unused", "throws that away, unused"
+            ),
             blamed("step", hazard, "nothing is left to apply", "finds no gradient to apply"),
         ],
         "`backward()` puts gradients into each parameter's `.grad`, `step()` applies what it "

@@ -6,8 +6,8 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
+from gradguard.lexing import logical_line_end
 from gradguard.source.files import Cell
-from gradguard.source.lexing import logical_line_end
 from gradguard.source.parsing import ParseError, parse
 from gradguard.source.text import split_lines
 

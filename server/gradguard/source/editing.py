@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 from collections.abc import Iterable, Iterator
 
@@ -29,11 +30,11 @@ def edited(content: Content, edits: Iterable[tuple[Span, str]]) -> Content:
     )
 
 
-def diff(before: Content, after: Content, name: str) -> str:
-    """A unified diff; for a notebook, one for each changed cell."""
-    old, new = _sections(before, name), _sections(after, name)
-    return "".join(
-        line for title in new for line in _diff_lines(old.get(title, ""), new[title], title)
+def diff(before: Content, after: Content, name: str, encoding: str = "utf-8") -> bytes:
+    """A unified diff, in the bytes of the file to patch; for a notebook, of each cell."""
+    old, new = _sections(before, name, encoding), _sections(after, name, encoding)
+    return b"".join(
+        line for title in new for line in _diff_lines(old.get(title, b""), new[title], title)
     )
 
 
@@ -64,15 +65,17 @@ def _edited_text(text: str, edits: list[tuple[Span, str]]) -> str:
     return "".join(pieces) + text[done:]
 
 
-def _sections(content: Content, name: str) -> dict[str, str]:
+def _sections(content: Content, name: str, encoding: str) -> dict[str, bytes]:
     if isinstance(content, str):
-        return {name: content}
+        return {name: content.encode(encoding, "backslashreplace")}
     # A cell's last line never has an end, and a diff should not remark on that.
-    return {f"{name}:cell {number}": text + "\n" for number, text in content}
+    return {
+        f"{name}:cell {n}": f"{text}\n".encode(errors="backslashreplace") for n, text in content
+    }
 
 
-def _diff_lines(before: str, after: str, title: str) -> Iterator[str]:
-    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (before, after))
-    header = title + "\t" if " " in title else title  # `patch` ends a name at a space otherwise
-    for line in difflib.unified_diff(old, new, header, header):
-        yield line if line.endswith("\n") else line + "\n\\ No newline at end of file\n"
+def _diff_lines(before: bytes, after: bytes, title: str) -> Iterator[bytes]:
+    old, new = (re.findall(rb"[^\n]*\n|[^\n]+", text) for text in (before, after))
+    header = os.fsencode(title + "\t" if " " in title else title)  # `patch` ends a name at a space
+    for line in difflib.diff_bytes(difflib.unified_diff, old, new, header, header):
+        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"

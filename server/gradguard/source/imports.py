@@ -7,16 +7,19 @@ import sys
 from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import islice
 
+from gradguard import framework_table
+
 # A file with such a name (`utils/torch.py`) is not what `import torch` means.
 _NEVER_THE_USERS = sys.stdlib_module_names | {"torch", "numpy", "__main__"}
 
 # These may be vendored beside a script, but `loggers/wandb.py` is only a wrapper.
 _LIBRARIES = frozenset(
     {
-        *("accelerate", "apex", "deepspeed", "diffusers", "einops", "gym", "gymnasium", "jax"),
-        *("kornia", "lightning", "lightning_fabric", "matplotlib", "mlflow", "pandas", "peft"),
-        *("pytorch_lightning", "scipy", "sklearn", "tensorboard", "tensorflow", "timm"),
-        *("torchaudio", "torchvision", "tqdm", "transformers", "wandb", "yaml"),
+        *framework_table.PACKAGES,
+        *("apex", "deepspeed", "diffusers", "einops", "gym", "gymnasium", "jax", "kornia"),
+        *("matplotlib", "mlflow", "pandas", "peft", "scipy", "sklearn", "tensorboard"),
+        *("tensorflow", "timm", "torchaudio", "torchvision", "tqdm", "transformers", "wandb"),
+        "yaml",
     }
 )
 _INSTALLED = ("site-packages", "dist-packages")
@@ -98,7 +101,7 @@ class Resolver:
     def _bases_of(self, folder: str) -> list[str]:
         """The folders that may be on `sys.path` for a file in `folder`, likeliest first."""
         if folder not in self._bases:
-            bases = [*_project_folders(folder), *self._roots]
+            bases = [*project_folders(folder), *self._roots]
             sources = [os.path.join(base, "src") for base in bases]
             self._bases[folder] = list(dict.fromkeys([*bases, *filter(os.path.isdir, sources)]))
         return self._bases[folder]
@@ -127,7 +130,7 @@ def ancestors(folder: str) -> Iterator[str]:
             return
 
 
-def _project_folders(folder: str) -> Iterator[str]:
+def project_folders(folder: str) -> Iterator[str]:
     """The folder and its parents, up to the top of the repository and below the home folder."""
     home = os.path.expanduser("~")
     for parent in ancestors(folder):

@@ -35,6 +35,8 @@ def lower_code(code: str, parses: Callable[[str], bool]) -> str | None:
         module.visit(lowering)
     except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError, RecursionError):
         return None
+    except ImportError:  # libcst's compiled parser does not fit this Python
+        return None
     return "".join(lowering.characters)
 
 

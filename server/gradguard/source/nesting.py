@@ -16,7 +16,7 @@ def overlong_chain(text: str) -> int | None:
     """Before parsing: the line of a chain of operators or calls that could crash the parser."""
     if sum(map(text.count, "-+*/%@&|^<>.([")) < _HARMLESS_CHAIN:
         return None
-    from gradguard.source.lexing import tokens
+    from gradguard.lexing import tokens
 
     current, longest = [0], [0]  # for each open bracket
     for kind, start, _, depth in tokens(text):

@@ -10,8 +10,8 @@ import ast
 import re
 from collections.abc import Callable
 
+from gradguard.lexing import logical_lines, tokens
 from gradguard.source import limits
-from gradguard.source.lexing import logical_lines, tokens
 
 _MAY_BE_NEW = re.compile(
     r"""\b(?:def|class)[\s\\]+\w+[\s\\]*\[  # type parameters

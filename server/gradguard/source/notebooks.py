@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gradguard.source.files import Cell
-from gradguard.source.text import SourceError
+from gradguard.source.text import SourceError, line_starts, split_lines
 
 _PUNCTUATION = re.compile(r"[ \t\r\n,:]*")
 
@@ -44,12 +45,35 @@ def code_cells(path: str, text: str) -> tuple[Cell, ...]:
 
 def with_sources(text: str, sources: Mapping[int, str]) -> str:
     """The notebook's JSON with new text in the cells of these numbers."""
-    cells_at = _member(text, len(text) - len(text.lstrip()), "cells")[0]
-    for number, (start, _) in reversed(list(enumerate(_values(text, cells_at), 1))):
+    for number, (start, end) in reversed(list(_source_places(text).items())):
         if number in sources:
-            start, end = _member(text, start, "source")
             text = text[:start] + _in_style_of(text[start:end], sources[number]) + text[end:]
     return text
+
+
+def json_lines(text: str) -> dict[tuple[int, int], int]:
+    """For a cell's number and a line in it, the line of the notebook's JSON that holds it."""
+    starts = line_starts(text)
+    lines: dict[tuple[int, int], int] = {}
+    for number, (start, end) in _source_places(text).items():
+        line = 1
+        for first, last in _values(text, start) if text[start] == "[" else [(start, end)]:
+            part = str(json.loads(text[first:last]))
+            for within in range(len(split_lines(part.removesuffix("\n")))):
+                lines.setdefault((number, line + within), bisect_right(starts, first))
+            line += len(split_lines(part)) - 1
+    return lines
+
+
+def _source_places(text: str) -> dict[int, tuple[int, int]]:
+    """Where the source of each cell that has one lies, by the cell's number."""
+    cells_at = _members(text, len(text) - len(text.lstrip()))["cells"][0]
+    cells = {
+        number: _members(text, start)
+        for number, (start, _) in enumerate(_values(text, cells_at), 1)
+        if text[start] == "{"
+    }
+    return {number: cell["source"] for number, cell in cells.items() if "source" in cell}
 
 
 def _field(value: Any, *keys: str) -> Any:
@@ -86,11 +110,11 @@ def _in_style_of(old: str, source: str) -> str:
     return opening + separator.join(lines) + closing
 
 
-def _member(text: str, start: int, key: str) -> tuple[int, int]:
-    """Where the value of `key` lies in the object that opens at `start`."""
+def _members(text: str, start: int) -> dict[str, tuple[int, int]]:
+    """Where the value of each key lies in the object that opens at `start`."""
     places = list(_values(text, start))
     keys = (json.loads(text[first:last]) for first, last in places[::2])
-    return dict(zip(keys, places[1::2], strict=True))[key]
+    return dict(zip(keys, places[1::2], strict=True))
 
 
 def _values(text: str, start: int) -> Iterator[tuple[int, int]]:

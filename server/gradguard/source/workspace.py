@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from weakref import WeakValueDictionary
 
 from gradguard.source.cache import ParseCache
 from gradguard.source.files import Cell, Content, SourceError, SourceFile
 from gradguard.source.imports import Resolver
 from gradguard.source.loading import content_of, from_content, size_limit
+from gradguard.source.project_files import files_under, project_folder
 from gradguard.source.text import read_bytes
 
 Unsaved = str | Iterable[tuple[int, str]]  # a file's text, or a notebook's numbered code cells
@@ -28,6 +29,7 @@ class Workspace:
         self._in_use: WeakValueDictionary[str, SourceFile] = WeakValueDictionary()
         self._resolved: dict[tuple[str, str, int, tuple[str, ...]], str | None] = {}
         self._resolver: Resolver | None = None
+        self._follows_imports = True
 
     def load(self, path: str) -> SourceFile:
         """Raises `SourceError`."""
@@ -54,6 +56,8 @@ class Workspace:
         `search` holds what the program added to `sys.path`; relative entries start at the
         importer's folder. `importer` may be a namespace package's folder.
         """
+        if not self._follows_imports:
+            return None
         key = (module, importer, level, tuple(search))
         if key not in self._resolved:
             if self._resolver is None:
@@ -63,6 +67,10 @@ class Workspace:
                 module, importer, level, search, self._is_script
             )
         return self._resolved[key]
+
+    def project_files(self, path: str) -> Iterator[str]:
+        """Of any kind, in the project that this file belongs to."""
+        return files_under(project_folder(path, self.roots)) if self._follows_imports else iter(())
 
     @property
     def overlays(self) -> dict[str, Content]:
@@ -101,6 +109,12 @@ class Workspace:
         fork._overlays.update(self._overlays)
         for path, content in (overlays or {}).items():
             fork.set_overlay(path, content)
+        return fork
+
+    def without_imports(self) -> Workspace:
+        """A fork in which no import leads to the user's code, so that a file is analysed alone."""
+        fork = self.fork()
+        fork._follows_imports = False
         return fork
 
     def __reduce__(self) -> tuple[object, ...]:

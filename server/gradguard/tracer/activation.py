@@ -9,23 +9,27 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from gradguard.tracer.options import Options, check_torch
-from gradguard.tracer.shield import leave_no_trace, say
+from gradguard.tracer.errors import print_message, strip_tracer_frames
+from gradguard.tracer.options import TracerOptions, check_torch
 
 if TYPE_CHECKING:
-    from gradguard.tracer.reporter import Sighting
-    from gradguard.tracer.session import Session
+    from gradguard.gradient_map import GradientMap
+    from gradguard.tracer.reporter import TracedFinding
+    from gradguard.tracer.session import TracerSession
 
-Listener = Callable[["Sighting"], object]
+Listener = Callable[["TracedFinding"], object]
 
-session: Session | None = None
+session: TracerSession | None = None
 _listeners: list[Listener] = []
+# Called before each backward of the program. One may end the program, by raising.
+before_backward: list[Callable[[], object]] = []
+on_map: Callable[[GradientMap], object] | None = None  # gets it anew as the run learns more
 
 
 def listen(listener: Listener) -> None:
     """Raises CannotTraceError."""
     if not _listeners:
-        options = Options.from_environment()
+        options = TracerOptions.from_environment()
         check_torch()
         if "torch" in sys.modules:
             _start(options)
@@ -53,32 +57,43 @@ def explain(error: BaseException) -> None:
         session.explain(error)
 
 
-def report_anew() -> None:
+def settle(is_final: bool = False) -> None:
+    """At the end of a program, a block, a test or a cell. `is_final` if no backward can follow."""
     if session is not None:
-        session.reporter.forget()
+        session.settle(is_final)
 
 
-def _start(options: Options) -> None:
+def forget_reported() -> None:
+    if session is not None:
+        session.begin_anew()
+
+
+def _start(options: TracerOptions) -> None:
     global session
     try:
-        from gradguard.tracer.session import Session
+        from gradguard.tracer.session import TracerSession
 
-        session = Session(options, _tell)
+        session = TracerSession(options, _notify, before_backward, _show_map)
     except Exception as error:
         version = getattr(sys.modules.get("torch"), "__version__", "?")
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        say(f"cannot trace torch {version} ({cause}); the program runs untraced")
+        print_message(f"cannot trace torch {version} ({cause}); the program runs untraced")
 
 
-def _tell(sighting: Sighting) -> None:
+def _notify(traced: TracedFinding) -> None:
     for listener in listeners():
-        listener(sighting)
+        listener(traced)
+
+
+def _show_map(gradient_map: GradientMap) -> None:
+    if on_map is not None:
+        on_map(gradient_map)
 
 
 class _AfterTorch:
     """An import hook that leaves the import as it is, and starts the session right after it."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: TracerOptions) -> None:
         self._options = options
         self._searching = False
 
@@ -102,7 +117,7 @@ class _AfterTorch:
             try:
                 execute(module)
             except BaseException as error:
-                leave_no_trace(error)
+                strip_tracer_frames(error)
                 raise
             if self in sys.meta_path:
                 sys.meta_path.remove(self)

@@ -5,25 +5,43 @@ A forked child inherits the session. Any other finds `startup/sitecustomize.py` 
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
 import sys
+from types import TracebackType
 from typing import Any
 
 from gradguard.tracer import activation, stacks
+from gradguard.tracer.errors import strip_tracer_frames
 from gradguard.tracer.options import CannotTraceError
-from gradguard.tracer.outlet import Outlet, Report
-from gradguard.tracer.shield import leave_no_trace
+from gradguard.tracer.output import FindingOutput
+from gradguard.tracer.progress import Progress
+from gradguard.tracer.report_file import ReportFile
 
 _PARENT = "GRADGUARD_PARENT"
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
-_inherited: Outlet | None = None
+_inherited: FindingOutput | None = None
+_progress: Progress | None = None
 
 
-def pass_on(report: Report | None) -> None:
-    os.environ[_PARENT] = json.dumps({"report": report, "claimed": stacks.is_users.claimed})
+def count_backwards(output: FindingOutput, stop_after: int | None) -> Progress:
+    """In this process and in its forks, in place of any count for a parent's run."""
+    global _progress
+    if _progress is not None:
+        activation.before_backward.remove(_progress.before_backward)
+    _progress = Progress(output, stop_after)
+    activation.before_backward.append(_progress.before_backward)
+    activation.on_map = output.set_map
+    atexit.register(_finish)
     _watch_processes()
+    return _progress
+
+
+def trace_children(report: ReportFile | None, stop_after: int | None) -> None:
+    claimed = stacks.is_users.user_paths
+    os.environ[_PARENT] = json.dumps({"report": report, "claimed": claimed, "stop": stop_after})
     folders = os.environ.get("PYTHONPATH", "")
     if _STARTUP not in folders.split(os.pathsep):
         os.environ["PYTHONPATH"] = _STARTUP + os.pathsep + folders if folders else _STARTUP
@@ -35,31 +53,40 @@ def join_parent() -> None:
         return
     parent = json.loads(os.environ[_PARENT])
     for path in parent["claimed"]:
-        stacks.claim(path)
-    outlet = Outlet(Report(*parent["report"]) if parent["report"] else None)
+        stacks.mark_as_users(path)
+    output = FindingOutput(ReportFile(*parent["report"]) if parent["report"] else None)
     try:
-        activation.listen(outlet)
+        activation.listen(output)
     except CannotTraceError:
         return  # some other Python, which has no torch to trace
-    _inherited = outlet
+    _inherited = output
     usual_hook = sys.excepthook
 
-    def excepthook(kind: Any, error: BaseException, traceback: Any) -> None:
+    def excepthook(
+        kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
         activation.explain(error)
         usual_hook(kind, error, traceback)
 
     sys.excepthook = excepthook
-    _watch_processes()
+    count_backwards(output, parent.get("stop"))
 
 
-def leave_parent() -> Report | None:
+def leave_parent() -> ReportFile | None:
     """For a child that is itself `gradguard run`. Gives the parent's report."""
     global _inherited
-    outlet, _inherited = _inherited, None
-    if outlet is None:
+    output, _inherited = _inherited, None
+    if output is None:
         return None
-    activation.stop_listening(outlet)
-    return outlet.report
+    activation.stop_listening(output)
+    return output.report
+
+
+def _finish(has_failed: bool = False) -> None:
+    if _progress is not None:
+        failed = has_failed or hasattr(sys, "last_value")  # Python sets that for an uncaught error
+        activation.settle(is_final=not (failed or _progress.has_stopped) and _inherited is not None)
+        _progress.write()
 
 
 def _watch_processes() -> None:
@@ -79,8 +106,10 @@ def _watch_processes() -> None:
                 original()
             except BaseException as error:
                 activation.explain(error)
-                leave_no_trace(error)
+                strip_tracer_frames(error)
+                _finish(has_failed=True)
                 raise
+            _finish()  # such a process runs no exit handlers
 
         process.run = run
         return bootstrap(process, *args, **kwargs)

@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any
 
-from gradguard.tracer.hits import Hit
-from gradguard.tracer.outlet import record_line
-from gradguard.tracer.shield import shielded
+from gradguard.reports.brief import brief
+from gradguard.tracer.errors import catch_internal_errors
+from gradguard.tracer.occurrences import WriteOccurrence
+from gradguard.tracer.output import record_line
 
 if TYPE_CHECKING:
-    from gradguard.tracer.reporter import Sighting
+    from gradguard.tracer.reporter import TracedFinding
 
 
-@shielded
-def stop_at_finding(sighting: Sighting, frame: FrameType | None) -> None:
-    """The debugger is shown an exception that is never raised, as editors display those in full."""
-    if _debugger() is None or frame is None:
+@catch_internal_errors
+def stop_at_finding(traced: TracedFinding, frame: FrameType | None) -> None:
+    if _debugger() is not None and frame is not None:
+        _send("gradguardFinding", record_line(traced))
+        _suspend_with_text(frame, traced.finding.rule, brief(traced.finding))
+
+
+@catch_internal_errors
+def stop_at_write(occurrence: WriteOccurrence, frame: FrameType) -> None:
+    """This run has found nothing yet, so the editor hands it the story of the earlier one."""
+    if _debugger() is None:
         return
-    _send("gradguardFinding", record_line(sighting))
-    kind = type(f"gradguard: {sighting.finding.rule}", (Exception,), {})
-    traceback = TracebackType(None, frame, frame.f_lasti, frame.f_lineno)
-    story = kind(sighting.text().rstrip())
-    _suspend(frame, "CMD_ADD_EXCEPTION_BREAK", "exception", (kind, story, traceback))
-
-
-@shielded
-def stop_at_write(hit: Hit, frame: FrameType) -> None:
-    if _debugger() is not None:
-        _send("gradguardWrite", hit._asdict())
+    _send("gradguardWrite", occurrence._asdict())
+    if story := os.environ.get("GRADGUARD_STOP_STORY"):
+        _suspend_with_text(frame, "stopped before the write", story)
+    else:
         _suspend(frame, "CMD_SET_BREAK", "line", None)
 
 
@@ -42,6 +44,13 @@ def _debugger() -> Any:
 
 def _send(event: str, body: object) -> None:
     sys.modules["pydevd"].send_json_message({"type": "event", "event": event, "body": body})
+
+
+def _suspend_with_text(frame: FrameType, title: str, text: str) -> None:
+    """The debugger is shown an exception that is never raised, as editors display those in full."""
+    kind = type(f"gradguard: {title}", (Exception,), {})
+    traceback = TracebackType(None, frame, frame.f_lasti, frame.f_lineno)
+    _suspend(frame, "CMD_ADD_EXCEPTION_BREAK", "exception", (kind, kind(text), traceback))
 
 
 def _suspend(frame: FrameType, reason: str, event: str, argument: object) -> None:

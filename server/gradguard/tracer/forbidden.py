@@ -10,8 +10,9 @@ from torch import Tensor
 
 from gradguard.hazards import Event, Hazard
 from gradguard.tracer import graph, names, places, stacks
+from gradguard.tracer.errors import only_quotes_another
 from gradguard.tracer.failures import Diagnosis
-from gradguard.tracer.stamps import stamp_of
+from gradguard.tracer.origins import origin_of
 from gradguard.tracer.tensors import storage_of
 from gradguard.tracer.writes import WriteLog
 
@@ -34,17 +35,14 @@ def diagnose(error: BaseException, log: WriteLog) -> tuple[Diagnosis, FrameType]
     message = str(error)
     refusal = next((each for each in _REFUSALS if each[0] in message), None)
     stack = stacks.of_traceback(error.__traceback__)
-    entries = list(stacks.entries(error.__traceback__))
-    # An error that a worker's parent raises only quotes the real one.
-    if refusal is None or not stack or "Traceback (most recent call last)" in message:
+    if refusal is None or not stack or only_quotes_another(error):
         return None
-    frames = [entry.tb_frame for entry in reversed(entries)]
-    frames += stacks.frames(entries[0].tb_frame.f_back)
+    frames = stacks.frames_of_traceback(error.__traceback__)
     frame = next(each for each in frames if stacks.is_users[each.f_code.co_filename])
     _, rule, variant = refusal
     write = None
     if _WRITTEN_EARLIER in message:
-        view = next(filter(_is_spoilt_view, _operands(stack, frame)), None)
+        view = next(filter(_is_invalid_view, _operands(stack, frame)), None)
         write = log.last_write(storage_of(view))
         stack = write.stack if write else stack
     target = names.written_at(stack)
@@ -71,7 +69,7 @@ def _operands(stack: stacks.Stack, frame: FrameType) -> list[Any]:
     ]
 
 
-def _is_spoilt_view(value: Any) -> bool:
+def _is_invalid_view(value: Any) -> bool:
     try:
         _ = issubclass(type(value), Tensor) and value.grad_fn
     except RuntimeError:
@@ -80,8 +78,8 @@ def _is_spoilt_view(value: Any) -> bool:
 
 
 def _split_of(view: Any) -> Event | None:
-    node = None if _is_spoilt_view(view) else view.grad_fn
+    node = None if _is_invalid_view(view) else view.grad_fn
     while node is not None and not node.name().startswith(_MULTI_OUTPUT):
         node = next(iter(graph.children(node)), None)
-    stamp = None if node is None else stamp_of(node)
-    return places.event(stamp.stack) if stamp is not None and stamp.stack else None
+    origin = None if node is None else origin_of(node)
+    return places.event(origin.stack) if origin is not None and origin.stack else None

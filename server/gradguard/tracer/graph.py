@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from gradguard.tracer.patches import Patches
-from gradguard.tracer.tensors import C, unwrapped
+from gradguard.tracer import hook_periods
+from gradguard.tracer.deep_graphs import SAFE_DEPTH, protect_if_deep
+from gradguard.tracer.hook_periods import CAN_PEEK
+from gradguard.tracer.tensors import unwrapped
 
 Node = Any
 
 FREED = "Trying to backward through the graph a second time"
 _PREFIX = "_raw_saved_"
-# Older torch cannot show a saved tensor without unpacking it, which runs the user's hooks.
-_CAN_PEEK = hasattr(C._autograd.SavedTensor, "data")
 _OPERATIONS = {"addmm": "linear", "mm": "matmul", "bmm": "matmul", "convolution": "conv"}
 
 
@@ -31,18 +32,22 @@ class Slot(NamedTuple):
     @property
     def is_packed(self) -> bool:
         """Checkpointing, or a hook of the user's, holds it; torch then checks no version."""
-        return self.raw.unpack_hook is not None if _CAN_PEEK else _hooks_were_used
+        return self.raw.unpack_hook is not None if CAN_PEEK else hook_periods.may_hold(self.node)
 
     def tensor(self) -> Tensor | None:
         """The saved tensor as it is now, overwritten or not."""
         if self.is_packed:
             return None
-        found = self.raw.data if _CAN_PEEK else self._tensor_on_older_torch()
+        found = self.raw.data if CAN_PEEK else self._tensor_on_older_torch()
         return unwrapped(found) if isinstance(found, Tensor) else None
+
+    def may_hold(self, packed: object) -> bool:
+        """Whether `packed`, the result of a pack hook, is kept here. Older torch cannot tell."""
+        return self.raw.data is packed if CAN_PEEK else True
 
     def intact_tensor(self) -> Tensor | None:
         """As `tensor`, for a backward that is yet to run: it leaves the slot as it is."""
-        return self.tensor() if _CAN_PEEK or not (self.is_packed or self.error()) else None
+        return self.tensor() if CAN_PEEK or not (self.is_packed or self.error()) else None
 
     def error(self) -> str:
         """What torch would raise on using it; empty if nothing."""
@@ -62,16 +67,17 @@ class Slot(NamedTuple):
             return self._unpack()
         except RuntimeError as error:
             message = str(error)
-        if FREED in message or self.item is not None:
+        if FREED in message:
             return None
-        # Only a pack hook gets to see it. The slot is spoilt already, and goes on saying so.
+        # Only a pack hook gets to see it. The node is spoilt already, and goes on saying so.
         seen: list[Tensor] = []
 
         def refuse(_: object) -> Tensor:
             raise RuntimeError(message)
 
-        self.raw.register_hooks(seen.append, refuse)
-        return seen.pop()
+        with contextlib.suppress(RuntimeError):  # an earlier failure has used up the one hook
+            self.raw.register_hooks(seen.append, refuse)
+        return seen.pop() if seen else None
 
 
 def roots_of(outputs: Iterable[Any]) -> list[Node]:
@@ -79,15 +85,26 @@ def roots_of(outputs: Iterable[Any]) -> list[Node]:
     return [node for node in nodes if node is not None]
 
 
-def walk(roots: Iterable[Node]) -> list[Node]:
+def walk(roots: Iterable[Node], up_to: Node | None = None) -> list[Node]:
     found = list(dict.fromkeys(roots))
-    seen = set(found)
+    seen = {*found, up_to}
     for node in found:
         for child, _ in node.next_functions:
             if child is not None and child not in seen:
                 seen.add(child)
                 found.append(child)
+    if len(found) > SAFE_DEPTH:
+        for node in found:
+            protect_if_deep(node, len(found))
     return found
+
+
+def is_accumulator(node: Node) -> bool:
+    return type(node).__name__ == "AccumulateGrad"
+
+
+def leaves_of(nodes: list[Node]) -> list[Tensor]:
+    return [node.variable for node in nodes if is_accumulator(node)]
 
 
 def children(node: Node) -> list[Node]:
@@ -148,7 +165,7 @@ def is_freed(node: Node) -> bool:
         except RuntimeError as error:
             return FREED in str(error)
     return any(
-        not slot.is_packed and (not _CAN_PEEK or slot.raw.data is None) and FREED in slot.error()
+        not slot.is_packed and (not CAN_PEEK or slot.raw.data is None) and FREED in slot.error()
         for slot in slots(node)
     )
 
@@ -163,15 +180,4 @@ def operation(node: Node) -> str:
     return _OPERATIONS.get(name, name)
 
 
-def watch_for_hooks(patches: Patches) -> None:
-    def note(used: bool) -> None:
-        global _hooks_were_used
-        _hooks_were_used = used
-
-    if not _CAN_PEEK:
-        patches.observe(C._autograd, "_push_saved_tensors_default_hooks", lambda *_: note(True))
-        patches.on_undo(lambda: note(False))
-
-
 _slot_names: dict[str, tuple[str, ...]] = {}
-_hooks_were_used = False

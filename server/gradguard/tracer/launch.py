@@ -1,119 +1,131 @@
-"""`gradguard run`: starts a program just as Python would, with the tracer waiting for torch."""
+"""`gradguard run`: starts the program with the tracer waiting for torch, and sums up at its end."""
 
 from __future__ import annotations
 
-import argparse
 import atexit
-import builtins
-import importlib.util
-import io
 import os
-import pkgutil
-import runpy
+import shutil
 import sys
-from importlib.machinery import SourceFileLoader
-from types import ModuleType
-from typing import Any, NamedTuple
+import tempfile
+import threading
 
-from gradguard.tracer import activation, children, stacks
-from gradguard.tracer.options import CannotTraceError, Options, check_torch
-from gradguard.tracer.outlet import Outlet, Report
-from gradguard.tracer.shield import leave_no_trace, say
+from gradguard.settings import Configuration, SettingsError
+from gradguard.tracer import activation, arguments, children, command, python_program
+from gradguard.tracer.arguments import Program, RunArguments
+from gradguard.tracer.errors import print_message
+from gradguard.tracer.options import CHECK_NAN, MAP, CannotTraceError, TracerOptions, check_torch
+from gradguard.tracer.output import RECORD, FindingOutput
+from gradguard.tracer.progress import Progress, closing_line, end_of
+from gradguard.tracer.report_file import ReportFile
 
-_BAD_CALL = 2
-
-
-class _Program(NamedTuple):
-    target: str
-    is_module: bool
-    arguments: list[str]
+_FINDINGS, _BAD_CALL = 1, 2
 
 
 def main(argv: list[str]) -> int:
-    program, report_path = _parse(argv)
     inherited = children.leave_parent()
     try:
-        Options.from_environment()
-        _set_path(program)
-        _check_program(program)
-        check_torch()
-        outlet = Outlet(_begin_report(report_path) if report_path else inherited)
-        _check_record(outlet.record)
-        activation.listen(outlet)
+        given = arguments.parse(argv)
+        TracerOptions.from_environment()
+        _check_settings(given.program)
+        if (path := command.find(given.program)) is None:
+            python_program.set_path(given.program)
+            python_program.check(given.program)
+            check_torch()
+        run = _Run(given, inherited)
+        if path is not None:
+            return _run_command(run, path, given.program)
+        activation.listen(run.output)
     except CannotTraceError as error:
-        say(str(error))
+        print_message(str(error))
         return _BAD_CALL
-    children.pass_on(outlet.report)
-    if sys.stderr is not None and sys.stderr.isatty():
-        atexit.register(_summarise, outlet, os.getpid())
+    return _run_python(run, given.program)
+
+
+class _Run:
+    def __init__(self, given: RunArguments, inherited: ReportFile | None) -> None:
+        self._fails_on_findings = given.fail_on_findings
+        self._process = os.getpid()
+        self._scratch: str | None = None
+        on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        self._sums_up = bool(on_terminal or given.stop_after or given.fail_on_findings)
+        _check_record(os.environ.get(RECORD))
+        report = _begin_report(given.report) if given.report else inherited
+        self._prints_map = given.map
+        os.environ.update(
+            {n: "1" for n, on in ((CHECK_NAN, given.check_nan), (MAP, given.map)) if on}
+        )
+        if report is None and (self._sums_up or given.map):
+            report = self._begin_scratch_report()
+        self.output = FindingOutput(report)
+        atexit.register(self.close)  # first, so that it runs last
+        self.progress: Progress = children.count_backwards(self.output, given.stop_after)
+        children.trace_children(report, given.stop_after)
+
+    def status_after_success(self) -> int:
+        if not self._fails_on_findings or os.getpid() != self._process:
+            return 0
+        threading._shutdown()  # type: ignore[attr-defined]  # the program's threads may yet find one
+        return _FINDINGS if self.output.totals()[0] else 0
+
+    def close(self) -> None:
+        if os.getpid() != self._process:
+            return
+        if self._prints_map:
+            self.output.print_map()
+        if self._sums_up:
+            print_message(closing_line(*self.output.totals()))
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _begin_scratch_report(self) -> ReportFile | None:
+        """The processes of a run add up their counts in a report, so there has to be one."""
+        try:
+            self._scratch = tempfile.mkdtemp(prefix="gradguard-")
+            tempfile.tempdir = None  # the program may yet set TMPDIR
+            return ReportFile.begin(os.path.join(self._scratch, "report.json"))
+        except OSError:
+            return None
+
+
+def _run_python(run: _Run, program: Program) -> int:
     try:
-        _run(program)
+        python_program.run(program)
     except BaseException as error:
         activation.explain(error)
-        _hide_launcher_from_traceback()
-        raise
-    return 0
+        if end_of(error) != "finished":
+            activation.settle()
+            run.progress.write(end_of(error))
+            python_program.hide_launcher_from_traceback()
+            raise
+    activation.settle(is_final=not run.progress.has_stopped)
+    run.progress.write("finished")
+    return run.status_after_success()
 
 
-def _parse(argv: list[str]) -> tuple[_Program, str | None]:
-    parser = argparse.ArgumentParser(
-        prog="gradguard run",
-        usage="%(prog)s [--report FILE] (SCRIPT | -m MODULE) [ARG...]",
-        description="Runs a program unchanged, and names the line behind each autograd mistake. "
-        "All that follows SCRIPT or MODULE goes to the program, and the exit status is its own.",
-        allow_abbrev=False,
-    )
-    parser.add_argument("--report", metavar="FILE", help="also write the findings there, as JSON")
-    parser.add_argument("-m", dest="module", help="run a module, as `python -m` does")
-    own = 0
-    while own < len(argv) and argv[own].startswith("-"):
-        flag = argv[own]
-        own += 2 if flag in ("--report", "-m") else 1
-        if flag == "--" or flag.startswith("-m"):
-            break
-    options = parser.parse_args([each for each in argv[:own] if each != "--"])
-    if options.module is not None:
-        return _Program(options.module, True, argv[own:]), options.report
-    if own >= len(argv):
-        parser.error("name a script, or a module with -m")
-    return _Program(argv[own], False, argv[own + 1 :]), options.report
+def _run_command(run: _Run, path: str, program: Program) -> int:
+    status = command.run(path, program)
+    if status < 0:
+        run.close()
+        command.end_by_signal(-status)
+    run.progress.write("failed" if status else "finished")
+    return status or run.status_after_success()
 
 
-def _set_path(program: _Program) -> None:
-    is_script = not program.is_module and not _is_bundle(program.target)
-    if not getattr(sys.flags, "safe_path", sys.flags.isolated):
-        del sys.path[0]
-    elif program.is_module or is_script:
-        return
-    if is_script:
-        sys.path.insert(0, os.path.dirname(os.path.realpath(program.target)))
-    else:
-        sys.path.insert(0, os.getcwd() if program.is_module else os.path.abspath(program.target))
+def _check_settings(program: Program) -> None:
+    """A mistake in them should not wait for the first finding."""
+    try:
+        script = "." if program.is_module else os.path.dirname(program.target)
+        Configuration().settings_in(os.path.abspath(script))
+    except SettingsError as error:
+        if not isinstance(error.__context__, ImportError):  # no mistake, so the run goes on
+            raise CannotTraceError(str(error)) from None
 
 
-def _check_program(program: _Program) -> None:
-    target = program.target
-    if program.is_module:
-        name = target.partition(".")[0]
-        spec = importlib.util.find_spec(name) if name not in ("", "__main__") else None
-        if spec is None:
-            raise CannotTraceError(f"cannot run {target!r}: {sys.executable} has no such module")
-        if name not in ("torch", "pytest", "unittest", "accelerate", "deepspeed", "lightning"):
-            for path in spec.submodule_search_locations or ():
-                stacks.claim(os.path.join(path, ""))  # it may be installed, yet it is the program
-    elif not _is_bundle(target):
-        try:
-            if not os.path.exists(target) or os.path.isfile(target):  # a pipe is read only once
-                open(target, "rb").close()
-        except OSError as error:
-            raise CannotTraceError(f"cannot run {target!r}: {error.strerror}") from None
-
-
-def _begin_report(path: str) -> Report:
+def _begin_report(path: str) -> ReportFile:
     if path.endswith(".py"):  # most likely the report's name was left out
         raise CannotTraceError(f"--report {path!r} would overwrite a Python file")
     try:
-        return Report.begin(path)
+        return ReportFile.begin(path)
     except OSError as error:
         raise CannotTraceError(f"cannot write the report {path!r}: {error.strerror}") from None
 
@@ -124,53 +136,3 @@ def _check_record(path: str | None) -> None:
             open(path, "ab").close()
     except OSError as error:
         raise CannotTraceError(f"cannot write the record {path!r}: {error.strerror}") from None
-
-
-def _run(program: _Program) -> None:
-    for frame in stacks.frames(sys._getframe()):
-        stacks.is_users[frame.f_code.co_filename] = False
-    # The new `__main__` stays in place afterwards: threads and exit handlers may still need it.
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
-    run_module = runpy._run_module_as_main  # type: ignore[attr-defined]  # what `python -m` calls
-    sys.argv[:] = ["-m" if program.is_module else program.target, *program.arguments]
-    if program.is_module:
-        run_module(program.target)
-    elif _is_bundle(program.target):
-        run_module("__main__", alter_argv=False)
-    else:
-        path = os.path.join(os.getcwd(), program.target)
-        vars(main).update(
-            __file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path)
-        )
-        with io.open_code(path) as file:
-            source = file.read()
-        code = pkgutil.read_code(io.BytesIO(source))
-        exec(code or compile(source, path, "exec", dont_inherit=True), vars(main))
-
-
-def _is_bundle(path: str) -> bool:
-    """A folder or a zip file, with a `__main__.py` inside."""
-    return pkgutil.get_importer(path) is not None
-
-
-def _hide_launcher_from_traceback() -> None:
-    """The error goes on to the interpreter, which alone ends a process exactly as usual."""
-    usual_hook = sys.excepthook
-
-    def excepthook(kind: Any, error: BaseException, traceback: Any) -> None:
-        sys.excepthook = usual_hook
-        for entry in stacks.entries(traceback):
-            if entry.tb_frame.f_code is _run.__code__:
-                error.__traceback__ = entry.tb_next
-        leave_no_trace(error)
-        usual_hook(kind, error, error.__traceback__)
-
-    sys.excepthook = excepthook
-
-
-def _summarise(outlet: Outlet, process: int) -> None:
-    if os.getpid() == process and activation.session and activation.session.history.count:
-        count, passes = outlet.count, activation.session.history.count
-        findings = f"{count or 'no'} finding{'' if count == 1 else 's'}"
-        say(f"{findings} in {passes:,} backward pass{'' if passes == 1 else 'es'}")

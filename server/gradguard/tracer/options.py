@@ -8,32 +8,37 @@ import re
 import sys
 from typing import NamedTuple
 
-from gradguard.tracer.hits import Hit
-from gradguard.tracer.outlet import RECORD
+from gradguard.tracer.occurrences import WriteOccurrence
+from gradguard.tracer.output import RECORD
 
 OLDEST_TORCH = (2, 3)
+# `gradguard run` sets these for its flags, which so reach every process of the run.
+CHECK_NAN, MAP = "GRADGUARD_CHECK_NAN", "GRADGUARD_MAP"
 
 
 class CannotTraceError(RuntimeError):
     """Its text is one line for the user."""
 
 
-class Options(NamedTuple):
+class TracerOptions(NamedTuple):
     recorder: str | None = None
-    counts_hits: bool = False
-    stop_at: Hit | None = None
+    counts_occurrences: bool = False
+    stop_at: WriteOccurrence | None = None
+    checks_nan: bool = False
+    builds_map: bool = False
 
     @classmethod
-    def from_environment(cls) -> Options:
+    def from_environment(cls) -> TracerOptions:
         recorder = os.environ.get("GRADGUARD_RECORDER") or None
         if recorder not in (None, "fast", "portable"):
             raise CannotTraceError(f"GRADGUARD_RECORDER is {recorder!r}, not 'fast' or 'portable'")
         stop_at = os.environ.get("GRADGUARD_STOP_AT")
         try:
-            target = Hit.parse(stop_at) if stop_at else None
+            target = WriteOccurrence.parse(stop_at) if stop_at else None
         except ValueError as error:
             raise CannotTraceError(f"cannot use GRADGUARD_STOP_AT: {error}") from None
-        return cls(recorder, bool(target or os.environ.get(RECORD)), target)
+        flags = (os.environ.get(name) == "1" for name in (CHECK_NAN, MAP))
+        return cls(recorder, bool(target or os.environ.get(RECORD)), target, *flags)
 
 
 def check_torch() -> None:

@@ -12,7 +12,7 @@ import torch
 from torch.compiler import is_compiling
 
 from gradguard.tracer import stacks
-from gradguard.tracer.shield import leave_no_trace
+from gradguard.tracer.errors import strip_tracer_frames
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Observer = Callable[..., object]
@@ -26,6 +26,8 @@ class Patches:
 
     def replace(self, owner: Any, name: str, value: object) -> None:
         old = vars(owner).get(name, _ABSENT)
+        if isinstance(value, FunctionType) and not isinstance(getattr(owner, name), FunctionType):
+            _name_after_place(value, owner, name)
         setattr(owner, name, value)
 
         def restore() -> None:
@@ -50,7 +52,7 @@ class Patches:
         original = getattr(owner, name)
 
         @functools.wraps(original)
-        @passes_through
+        @transparent_to_compiler
         def observed(*args: Any, **kwargs: Any) -> Any:
             if is_compiling() or not self.active:
                 return original(*args, **kwargs)
@@ -61,15 +63,14 @@ class Patches:
             try:
                 result = original(*args, **kwargs)
             except BaseException as error:
-                leave_no_trace(error)
+                strip_tracer_frames(error)
                 raise
             if after is not None:
                 after(result, *args, **kwargs)
             return result
 
-        wrapper = (
-            _Builtin(original, observed) if type(original) is BuiltinFunctionType else observed
-        )
+        is_builtin = type(original) is BuiltinFunctionType and isinstance(owner, ModuleType)
+        wrapper = _Builtin(original, observed) if is_builtin else observed
         self.replace(owner, name, wrapper)
         if isinstance(owner, ModuleType):
             self._replace_imported(name, original, wrapper)
@@ -89,6 +90,14 @@ class Patches:
                 file = vars(module).get("__file__") or "<"
                 if title in ("__main__", "torch.nn.utils") or stacks.is_users[file]:
                     self.replace(module, name, value)
+
+
+def _name_after_place(function: FunctionType, owner: Any, name: str) -> None:
+    """Pickle stores a function as its place, and demands to find the same one there."""
+    is_module = isinstance(owner, ModuleType)
+    function.__module__ = owner.__name__ if is_module else owner.__module__
+    function.__qualname__ = name if is_module else f"{owner.__qualname__}.{name}"
+    function.__name__ = name
 
 
 class _Builtin(functools.partial[Any]):
@@ -111,7 +120,7 @@ class _Builtin(functools.partial[Any]):
         return self.__wrapped__.__reduce__()
 
 
-def passes_through(function: _Function) -> _Function:
+def transparent_to_compiler(function: _Function) -> _Function:
     """Marks a wrapper around the program's own work, which `torch.compile` must still reach."""
     _wrappers.add(function.__code__)
     _skip(function.__code__)

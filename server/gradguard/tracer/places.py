@@ -19,7 +19,7 @@ from gradguard.tracer import stacks
 _Node = ast.expr | ast.stmt
 
 
-class Place(NamedTuple):
+class SourcePlace(NamedTuple):
     span: Span
     code: str
     node: _Node | None
@@ -31,23 +31,29 @@ def event(stack: stacks.Stack, iteration: int | None = None) -> Event:
     return Event(own.span, own.code, tuple(calls), iteration)
 
 
-def place(code: CodeType, offset: int) -> Place:
+def place(code: CodeType, offset: int) -> SourcePlace:
     file = code.co_filename
     line, end_line, column, end_column = _position(code, offset)
-    lines = linecache.getlines(file)
-    text = "".join(lines)
-    nodes = _nodes(text)
+    nodes = nodes_in(file)
     if column is None or end_column is None:
         node = _statement(nodes, line)
     else:
         node = _expression(nodes, (line, column), (end_line, end_column)) or _statement(nodes, line)
-    name = _name(file)
+    return _place_of(file, node, line)
+
+
+def event_at(file: str, node: _Node) -> Event:
+    return Event(*_place_of(file, node, node.lineno)[:2])
+
+
+def _place_of(file: str, node: _Node | None, line: int) -> SourcePlace:
+    name, lines = _name(file), linecache.getlines(file)
     if node is None or isinstance(getattr(node, "body", None), list):
         # No source, or the head of a block: the line stands for it.
         row = linecache.getline(file, line).rstrip()
         start = len(row) - len(row.lstrip())
         span = Span(name, line, start + 1, line, len(row) + 1)
-        return Place(span, row.strip() or f"line {line}", None)
+        return SourcePlace(span, row.strip() or f"line {line}", None)
     last = node.end_lineno or node.lineno
     span = Span(
         name,
@@ -56,12 +62,21 @@ def place(code: CodeType, offset: int) -> Place:
         last,
         _column(lines[last - 1], node.end_col_offset or 0),
     )
-    return Place(span, ast.get_source_segment(text, node) or "", node)
+    return SourcePlace(span, ast.get_source_segment("".join(lines), node) or "", node)
 
 
 def nodes_of(code: CodeType) -> list[_Node]:
     """All of the file that `code` is from."""
-    return _nodes("".join(linecache.getlines(code.co_filename)))
+    return nodes_in(code.co_filename)
+
+
+def nodes_in(file: str) -> list[_Node]:
+    return _nodes("".join(linecache.getlines(file)))
+
+
+def text_of(span: Span) -> str:
+    """All of the file that `span` lies in."""
+    return "".join(linecache.getlines(_files.get(span.file, span.file)))
 
 
 def line_of(span: Span, number: int) -> str | None:

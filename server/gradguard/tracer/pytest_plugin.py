@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from gradguard.tracer.reporter import Sighting
+    from gradguard.tracer.reporter import TracedFinding
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,20 +25,20 @@ def pytest_configure(config: pytest.Config) -> None:
 
     tracing = _Tracing()
     try:
-        activation.listen(tracing.sightings.append)
+        activation.listen(tracing.findings.append)
     except CannotTraceError as error:
         raise pytest.UsageError(f"gradguard: {error}") from None
-    config.add_cleanup(lambda: activation.stop_listening(tracing.sightings.append))
+    config.add_cleanup(lambda: activation.stop_listening(tracing.findings.append))
     config.pluginmanager.register(tracing)
 
 
 class _Tracing:
     def __init__(self) -> None:
-        self.sightings: list[Sighting] = []
+        self.findings: list[TracedFinding] = []
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, None]:
-        self._judge((yield).get_result())
+        self._attach_findings((yield).get_result())
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)  # innermost, so that `xfail` sees the failure
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
@@ -46,14 +46,15 @@ class _Tracing:
 
         if call.excinfo is not None:
             activation.explain(call.excinfo.value)
-        self._judge((yield).get_result())
+        activation.settle()
+        self._attach_findings((yield).get_result())
 
-    def _judge(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+    def _attach_findings(self, report: pytest.TestReport | pytest.CollectReport) -> None:
         from gradguard.tracer import activation
 
-        text = "".join(sighting.text() for sighting in self.sightings).rstrip()
-        self.sightings.clear()
-        activation.report_anew()
+        text = "".join(traced.text() for traced in self.findings).rstrip()
+        self.findings.clear()
+        activation.forget_reported()
         if text and report.passed:
             report.outcome, report.longrepr = "failed", text
         elif text:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -13,23 +12,25 @@ from gradguard.findings import Finding, Span
 from gradguard.hazards import Hazard
 from gradguard.reports import text
 from gradguard.rules import describe
-from gradguard.rules.ignoring import IGNORE_COMMENT
 from gradguard.tracer import debugger, places, stacks
-from gradguard.tracer.hits import Hit
+from gradguard.tracer.filtering import is_wanted
+from gradguard.tracer.occurrences import WriteOccurrence
+from gradguard.tracer.output import RECORD
 
 
-class Sighting(NamedTuple):
+class TracedFinding(NamedTuple):
     finding: Finding
     rank: int | None
-    write: Hit | None
+    write: WriteOccurrence | None
 
     def text(self, colour: bool = False) -> str:
-        return text.render([self.finding], places.line_of, colour)
+        in_editor = bool(os.environ.get(RECORD))  # which installs no `gradguard` command
+        return text.render([self.finding], places.line_of, colour, in_editor=in_editor)
 
 
 class Reporter:
-    def __init__(self, tell: Callable[[Sighting], object]) -> None:
-        self._tell = tell
+    def __init__(self, notify: Callable[[TracedFinding], object]) -> None:
+        self._notify = notify
         self._reported: set[tuple[str, Span]] = set()
         # The same, in a form that spares a bug in a loop all the work. It keeps the code alive.
         self._blamed: dict[tuple[str, int, int], object] = {}
@@ -37,7 +38,7 @@ class Reporter:
     def report(
         self,
         hazard: Hazard,
-        write: Hit | None = None,
+        write: WriteOccurrence | None = None,
         blamed: stacks.Stack = (),
         frame: FrameType | None = None,
     ) -> None:
@@ -45,15 +46,14 @@ class Reporter:
         if blamed:
             self._blamed[hazard.rule, id(blamed[0]), blamed[1]] = blamed[0]
         key = hazard.rule, hazard.blame.span
-        if key in self._reported or _is_ignored(*key):
+        if key in self._reported:
             return
         self._reported.add(key)
-        finding = describe(hazard)
-        # No analysis has shown that these plans keep the gradients.
-        fixes = tuple(plan._replace(safe=False) for plan in finding.fixes)
-        sighting = Sighting(finding._replace(fixes=fixes), _rank(), write)
-        self._tell(sighting)
-        debugger.stop_at_finding(sighting, frame or stacks.user_frame(sys._getframe()))
+        if not is_wanted(*key):
+            return
+        traced = TracedFinding(describe(hazard), _rank(), write)
+        self._notify(traced)
+        debugger.stop_at_finding(traced, frame or stacks.user_frame(sys._getframe()))
 
     def has_blamed(self, stack: stacks.Stack, *rules: str) -> bool:
         return any((rule, id(stack[0]), stack[1]) in self._blamed for rule in rules)
@@ -62,14 +62,6 @@ class Reporter:
         """From now on, report again what has been reported."""
         self._reported.clear()
         self._blamed.clear()
-
-
-def _is_ignored(rule: str, span: Span) -> bool:
-    for number in range(span.line, span.end_line + 1):
-        found = IGNORE_COMMENT.search(places.line_of(span, number) or "")
-        if found and (found[1] is None or {rule, "all"} & {*re.split(r"[\s,]+", found[1])}):
-            return True
-    return False
 
 
 def _rank() -> int | None:

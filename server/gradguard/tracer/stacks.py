@@ -6,6 +6,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator
+from sys import gettrace  # the real one, which also shows our own line tracer
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
@@ -14,28 +15,30 @@ Stack = tuple[Any, ...]
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages", "debugpy")
-_RESUMABLE = 0x20 | 0x80 | 0x200  # generators and coroutines; `inspect` is slow to import
+RESUMABLE = 0x20 | 0x80 | 0x200  # generators and coroutines; `inspect` is slow to import
 
 
-class _Ownership(dict[str, bool]):
+class _UserFiles(dict[str, bool]):
     """Tells, for a file name, whether it is the user's code."""
 
     def __init__(self) -> None:
-        self.claimed: tuple[str, ...] = ()
-        self.machinery = (PACKAGE, *_folders("stdlib", "platstdlib", "scripts"))
+        self.user_paths: tuple[str, ...] = ()
+        self.library_folders = (PACKAGE, *_folders("stdlib", "platstdlib", "scripts"))
 
     def __missing__(self, file: str) -> bool:
         if file.startswith("<"):
             answer = file.startswith(("<stdin>", "<ipython-input"))
-        elif file.startswith(self.claimed):
+        elif file.startswith(self.user_paths):
             answer = True
         else:
-            answer = not (file.startswith(self.machinery) or _is_library(file))
+            answer = not (file.startswith(self.library_folders) or _is_library(file))
         self[file] = answer
+        if not answer:
+            library_files.add(file)
         return answer
 
 
-class Memo:
+class FrameCache:
     """Kept in `f_trace`, a frame's one spare field, so that it goes when the frame does."""
 
     __slots__ = ()
@@ -44,7 +47,7 @@ class Memo:
         """Does nothing, should a debugger begin to trace while this is there."""
 
 
-class _Callers(Memo):
+class _Callers(FrameCache):
     __slots__ = ("stack",)
     stack: Stack
 
@@ -54,20 +57,18 @@ def capture(frame: FrameType | None) -> Stack:
     start = frame
     while frame is not None:
         code = frame.f_code
-        if is_users[code.co_filename]:
-            memo = frame.f_trace
-            return (
-                code,
-                frame.f_lasti,
-                *(memo.stack if type(memo) is _Callers else _callers(frame)),
-            )
+        if code.co_filename not in library_files:
+            if type(cache := frame.f_trace) is _Callers:
+                return (code, frame.f_lasti) + cache.stack  # noqa: RUF005  (unpacking is slower)
+            if is_users[code.co_filename]:
+                return (code, frame.f_lasti, *_callers(frame))
         frame = frame.f_back
     return _library_stack(start)
 
 
-def can_keep_memo(frame: FrameType) -> bool:
+def _can_cache_on(frame: FrameType) -> bool:
     """A frame's callers never change, unless it is a generator's."""
-    return not (frame.f_code.co_flags & _RESUMABLE or sys.gettrace())
+    return not (frame.f_code.co_flags & RESUMABLE or gettrace())
 
 
 def here() -> Stack:
@@ -83,6 +84,12 @@ def of_traceback(traceback: TracebackType) -> Stack:
         if is_users[code.co_filename]:
             stack = (code, entry.tb_lasti, *stack)
     return stack
+
+
+def frames_of_traceback(traceback: TracebackType) -> list[FrameType]:
+    """All frames that were running when an exception was raised, innermost first."""
+    inner = [entry.tb_frame for entry in entries(traceback)]
+    return [*reversed(inner), *frames(traceback.tb_frame.f_back)]
 
 
 def entries(traceback: TracebackType | None) -> Iterator[TracebackType]:
@@ -103,6 +110,11 @@ def user_frame(frame: FrameType | None) -> FrameType | None:
     return frame
 
 
+def is_in_a_forward(frame: FrameType | None) -> bool:
+    """Of any module, by way of its `__call__`."""
+    return any(each.f_code.co_name == "_call_impl" for each in frames(frame))
+
+
 def pairs(stack: Stack) -> Iterator[tuple[CodeType, int]]:
     return zip(stack[::2], stack[1::2], strict=True)
 
@@ -117,15 +129,21 @@ def lies_within(inner: Stack, outer: Stack) -> bool:
     return inner[-len(outer) :] == outer
 
 
-def claim(path: str) -> None:
+def moved(stack: Stack, old: Stack, new: Stack) -> Stack:
+    """As if it had been called from `new`. A device's thread has no frames of `old` to remove."""
+    return (stack[: -len(old)] if old and lies_within(stack, old) else stack) + new
+
+
+def mark_as_users(path: str) -> None:
     """Counts a file or folder as the user's, wherever it is installed."""
-    is_users.claimed += (path,)
+    is_users.user_paths += (path,)
     for file in [file for file in is_users if file.startswith(path)]:
         del is_users[file]
+        library_files.discard(file)
 
 
-def disown(folder: str) -> None:
-    is_users.machinery += (folder + os.sep,)
+def mark_as_library(folder: str) -> None:
+    is_users.library_folders += (folder + os.sep,)
 
 
 def _callers(frame: FrameType) -> Stack:
@@ -140,9 +158,9 @@ def _callers(frame: FrameType) -> Stack:
             unknown.append((caller, len(stack)))
         caller = caller.f_back
     for each, start in unknown:
-        if each.f_trace is None and can_keep_memo(each):
-            each.f_trace = memo = _Callers()
-            memo.stack = stack[start:]
+        if each.f_trace is None and _can_cache_on(each):
+            each.f_trace = cache = _Callers()
+            cache.stack = stack[start:]
     return stack
 
 
@@ -163,7 +181,10 @@ def _is_library(file: str) -> bool:
 
 
 def _folders(*names: str) -> list[str]:
-    return [sysconfig.get_path(name) + os.sep for name in names]
+    """On Windows, Python 3.10 imports from `lib`, where sysconfig says `Lib`."""
+    folders = [*map(sysconfig.get_path, names), os.path.dirname(os.__file__)]
+    return [folder + os.sep for folder in folders]
 
 
-is_users = _Ownership()
+is_users = _UserFiles()
+library_files: set[str] = set()  # what `is_users` has refused; a plain set is quicker to ask

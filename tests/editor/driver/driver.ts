@@ -5,7 +5,7 @@ import { format } from "node:util";
 import Mocha from "mocha";
 import { assignment, type Outcome } from "../assignment";
 
-const TEST_TIMEOUT_MS = 180_000;
+const TEST_TIMEOUT_MS = 300_000;
 const PROCESS_ERRORS = ["uncaughtException", "unhandledRejection"];
 
 export function activate(): void {

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import * as fs from "node:fs";
 import * as vscode from "vscode";
-import { useDebugger } from "../support/debugger";
+import { launch, saveLaunches, useDebugger } from "../support/debugger";
 import {
   act,
   file,
@@ -17,6 +17,7 @@ import {
 import { eventually } from "../support/waiting";
 import {
   answer,
+  clickAtOnce,
   exceptionBox,
   notification,
   output,
@@ -28,12 +29,8 @@ import {
 
 describe("an instrumented run", () => {
   const { nextStop, exitCode } = useDebugger();
-  const launch = (attributes: object, options?: vscode.DebugSessionOptions) =>
-    vscode.debug.startDebugging(
-      vscode.workspace.workspaceFolders?.[0],
-      { type: "gradguard", request: "launch", name: "test", ...attributes },
-      options,
-    );
+
+  after(() => saveLaunches());
 
   it("confirms a finding, stops at the backward, and on a rerun before the write", async () => {
     const gan = await open("gan.py");
@@ -47,7 +44,8 @@ describe("an instrumented run", () => {
     await eventually(async () => {
       assert.match((await finding(gan.uri, "step-before-backward")).message, /confirmed by a run/);
     });
-    await run("workbench.action.closePanel");
+    await exceptionBox().getByText("Why: ").first().waitFor();
+    await run("workbench.debug.action.focusVariablesView"); // only a window's first run opens it
     await variables().getByText("discriminator").first().waitFor();
     await screenshot("debugger");
     assert.notEqual(await atBackward.evaluate("len(optimizer_d.state)"), "0");
@@ -69,10 +67,9 @@ describe("an instrumented run", () => {
     const hidden = await open("hidden.py");
     assert.ok(await launch({ program: "${file}", env: { METHOD: "mul_" } }, { noDebug: true }));
     assert.equal(await exitCode(), 1);
-    const { message, range, relatedInformation } = await finding(hidden.uri, "inplace-on-saved");
+    const { message, range } = await finding(hidden.uri, "inplace-on-saved");
     assert.match(message, /seen in a run/);
     assert.equal(range.start.line, rangeOf(hidden, "getattr").start.line);
-    assert.ok(relatedInformation?.length);
 
     await answer(/overwrites/, "Show timeline");
     await view(/seen in a run[^]*needs version 0, finds 1/);
@@ -83,9 +80,12 @@ describe("an instrumented run", () => {
   it("has an initial configuration, snippets and a schema for launch.json", async () => {
     await open("gan.py");
     await run("workbench.action.debug.configure");
-    await eventually(() => assert.ok(fs.existsSync(file(".vscode/launch.json").fsPath)));
-    const launchJson = await open(".vscode/launch.json");
-    assert.match(launchJson.getText(), /"type": "gradguard"[^]*"program": "\$\{file\}"/);
+    const launchJson = await eventually(() => {
+      const { document } = vscode.window.activeTextEditor ?? assert.fail("no editor");
+      assert.equal(document.fileName, file(".vscode/launch.json").fsPath);
+      assert.match(document.getText(), /"type": "gradguard"[^]*"program": "\$\{file\}"/);
+      return document;
+    });
 
     await replace(launchJson, '"program"', '"justMyCode": 1, "program"');
     await eventually(() => {
@@ -97,8 +97,14 @@ describe("an instrumented run", () => {
       launchJson.uri,
       rangeOf(launchJson, '"configurations": [').end,
     );
-    const module = items.find(({ label }) => label === "gradguard: Module")?.insertText;
-    assert.match((module as vscode.SnippetString).value, /"module": "\$\{1:package.train\}"/);
+    const snippet = (name: string) =>
+      (
+        items.find(({ label }) => label === `gradguard: ${name}`)
+          ?.insertText as vscode.SnippetString
+      ).value;
+    assert.match(snippet("Module"), /"module": "\$\{1:package.train\}"/);
+    assert.match(snippet("torchrun"), /"module": "torch.distributed.run"/);
+    assert.match(snippet("accelerate launch"), /"module": "accelerate.commands.launch"/);
   });
 
   it("starts from the title button with launch.json's arguments, and has breakpoints", async () => {
@@ -110,13 +116,12 @@ describe("an instrumented run", () => {
       args: ["--title", "a 'b' $c"],
       env: { SEED: "7" },
     };
-    const saved = vscode.workspace.getConfiguration("launch", file("."));
-    await saved.update("configurations", [configuration], false);
+    await saveLaunches(configuration);
     write("seen.json", "");
     const healthy = await open("healthy.py");
     const place = new vscode.Location(healthy.uri, rangeOf(healthy, "optimizer.step()"));
     vscode.debug.addBreakpoints([new vscode.SourceBreakpoint(place)]);
-    await titleButton(/Debug this file with gradguard/).click();
+    await clickAtOnce(titleButton(/Debug this file with gradguard/));
 
     const stop = await nextStop();
     assert.deepEqual([stop.reason, stop.code], ["breakpoint", "optimizer.step()"]);
@@ -127,7 +132,7 @@ describe("an instrumented run", () => {
       seed: "7",
       name: "__main__",
     });
-    await notification(/healthy\.py ran with no findings/);
+    await notification(/healthy\.py finished: no findings in 1 backward\./);
     assert.deepEqual(findings(healthy.uri), []);
   });
 

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import * as vscode from "vscode";
-import { assignment } from "../assignment";
 import {
+  configure,
   file,
   finding,
   hoverOn,
@@ -9,49 +9,57 @@ import {
   open,
   rangeOf,
   replace,
-  run,
   write,
 } from "../support/documents";
 import { eventually } from "../support/waiting";
 import {
-  enlargeHover,
+  clickAtOnce,
   hover,
-  page,
+  hoverOnSquiggle,
+  pixelsHiddenInHover,
   screenshot,
-  squiggle,
   status,
+  statusBar,
   token,
   view,
 } from "../support/workbench";
 
 describe("findings", () => {
-  it("underline the step, and name the forward and the backward", async () => {
+  // First, since the count is of the whole window, and VS Code keeps closed files open for a while.
+  it("are said to be none only where a backward was followed", async () => {
+    await open("healthy.py");
+    await statusBar().getByText("no findings").waitFor();
+    await open("activations.py");
+    await status("No backward was found in this file");
+    assert.equal((await statusBar().innerText()).trim(), "gradguard");
+  });
+
+  it("underline the step, and with no hover list the forward and the backward", async () => {
+    await configure("gradguard.hover", "off");
     const gan = await open("gan.py");
-    const { range, relatedInformation = [] } = await finding(gan.uri, "step-before-backward");
-    assert.equal(gan.getText(range), "optimizer_d.step()");
-    const places = relatedInformation.map(({ location }) => gan.getText(location.range));
-    assert.ok(places.includes("discriminator(fake)"), places.join("; "));
-    assert.ok(places.includes("loss_g.backward()"), places.join("; "));
+    await eventually(async () => {
+      const { range, relatedInformation = [] } = await finding(gan.uri, "step-before-backward");
+      assert.equal(gan.getText(range), "optimizer_d.step()");
+      const places = relatedInformation.map(({ location }) => gan.getText(location.range));
+      assert.deepEqual([places[0], places.at(-1)], ["discriminator(fake)", "loss_g.backward()"]);
+    });
     await status("1 finding");
     await status(file(".venv/bin/python").fsPath);
   });
 
-  it("tell their story under the mouse, with a link to the rule's page", async () => {
-    await open("gan.py");
-    await run("revealLine", { lineNumber: 18, at: "top" });
+  it("tell their places once, then why and the best fix, all without scrolling", async () => {
+    const { uri } = await open("gan.py");
     await eventually(async () => {
-      const box = (await squiggle().boundingBox()) ?? assert.fail("no squiggle is shown");
-      await page.mouse.move(0, 0);
-      await page.mouse.move(box.x + box.width / 2, box.y + box.height / 2, { steps: 2 });
-      await hover().locator('a[data-href*="showRule"]').waitFor({ timeout: 3000 });
-      if (assignment().pictures) {
-        await enlargeHover();
-      }
-      assert.ok(await hover().isVisible());
+      const { relatedInformation = [] } = await finding(uri, "step-before-backward");
+      assert.deepEqual(relatedInformation, []);
     });
-    assert.match(await hover().innerText(), /optimizer_d\.step\(\)[^]*loss_g\.backward\(\)/);
+    await hoverOnSquiggle();
     await screenshot("hover");
-    await hover().locator('a[data-href*="showRule"]').click();
+    const text = await hover().innerText();
+    assert.match(text, /line 19:[^]*line 25:[^]*line 28:[^]*Why: [^]*Safe fix: Move/);
+    assert.doesNotMatch(text, /gan\.py\(/);
+    assert.ok((await pixelsHiddenInHover()) <= 1);
+    await clickAtOnce(hover().locator('a[data-href*="showRule"]'));
     await view(/step-before-backward/);
   });
 
@@ -82,6 +90,17 @@ describe("findings", () => {
     await replace(scaled, "print(\n", "");
     await replace(scaled, "gate *= 2", "gate = gate * 2");
     await noFindings(scaled.uri);
+  });
+
+  it("go when they are mended while another line is half typed", async () => {
+    const script = await open("half_typed.py");
+    await finding(script.uri, "inplace-on-saved");
+    await replace(script, "    h *= 2", "    if x\n    h *= 3");
+    await eventually(async () =>
+      assert.match((await finding(script.uri, "inplace-on-saved")).message, /^`h \*= 3`/),
+    );
+    await replace(script, "h *= 3", "h = h * 3");
+    await noFindings(script.uri);
   });
 
   it("show in a model file that is open alone, and follow unsaved edits of its caller", async () => {

@@ -5,12 +5,13 @@ import * as vscode from "vscode";
 import { assignment } from "../assignment";
 import { act, finding, noFindings, open, rangeOf, run, select } from "../support/documents";
 import { eventually } from "../support/waiting";
-import { actionNamed, page, screenshot } from "../support/workbench";
+import { actionNamed, lens, page, screenshot } from "../support/workbench";
 
 describe("quick fixes", () => {
   it("move the step from the light bulb's menu, and the GAN then trains", async () => {
     const gan = await open("gan.py");
     const { range } = await finding(gan.uri, "step-before-backward");
+    await lens("gradguard").waitFor();
     select(new vscode.Range(range.start, range.start));
     await eventually(async () => {
       await run("editor.action.quickFix");

@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { setTimeout as sleep } from "node:timers/promises";
 import * as vscode from "vscode";
 import {
   configure,
@@ -8,13 +7,13 @@ import {
   hoverOn,
   noFindings,
   open,
+  rangeOf,
   replace,
   run,
   write,
 } from "../support/documents";
 import { eventually } from "../support/waiting";
-
-const LONGER_THAN_THE_DEBOUNCE_MS = 400;
+import { page, screenshot } from "../support/workbench";
 
 describe("the settings", () => {
   it("choose the rules and their severity", async () => {
@@ -49,7 +48,13 @@ describe("the settings", () => {
     await eventually(async () => assert.notEqual(await hoverOn(healthy, "sigmoid"), ""));
     assert.deepEqual(await hints(), []);
     await configure("gradguard.inlayHints", true);
-    await eventually(async () => assert.match(JSON.stringify(await hints()), /saves/));
+    await eventually(async () => {
+      const [hint] = await hints();
+      assert.match(JSON.stringify(hint?.label), /# saves torch.ones\(4, 2\), sigmoid's output/);
+      assert.deepEqual(hint?.position, healthy.lineAt(rangeOf(healthy, "sigmoid").start).range.end);
+    });
+    await page.getByText(/#\ssaves/).waitFor();
+    await screenshot("inlay-hints");
   });
 
   it("hold the check back until the file is saved", async () => {
@@ -60,8 +65,8 @@ describe("the settings", () => {
     const script = await open("on_save.py");
     await finding(script.uri, "inplace-on-leaf");
     await replace(script, "requires_grad=True", "requires_grad=False");
-    await sleep(LONGER_THAN_THE_DEBOUNCE_MS);
-    // A file that is opened later is checked later, so by then the edit has had its chance.
+    await hoverOn(script, "weight"); // sends the edit, and is answered once that is dealt with
+    // Diagnostics arrive in order, so any for the edit come before those of a file opened now.
     await finding((await open("on_save_witness.py")).uri, "inplace-on-leaf");
     assert.equal(findings(script.uri).length, 1);
     await script.save();

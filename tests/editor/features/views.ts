@@ -1,8 +1,25 @@
 import assert from "node:assert/strict";
 import * as vscode from "vscode";
-import { configure, file, finding, open, rangeOf, run, select } from "../support/documents";
+import {
+  configure,
+  file,
+  finding,
+  open,
+  rangeOf,
+  replace,
+  run,
+  select,
+} from "../support/documents";
 import { eventually } from "../support/waiting";
-import { cursorOn, notification, quickPickItem, screenshot, view } from "../support/workbench";
+import {
+  clickAtOnce,
+  cursorOn,
+  notification,
+  page,
+  quickPickItem,
+  screenshot,
+  view,
+} from "../support/workbench";
 
 const MESSAGE =
   "RuntimeError: one of the variables needed for gradient computation has been modified by an " +
@@ -26,8 +43,39 @@ describe("the timeline", () => {
     await screenshot("timeline");
     await timeline.locator('[data-kind="save"] .card').click();
     await cursorOn("score_fake = discriminator(fake)");
-    await timeline.locator('[data-kind="backward"] .card').last().press("Enter");
+
+    await timeline.locator('[data-kind="backward"] .card').last().focus();
+    // VS Code hears of a webview's focus late, though sooner than a person presses the next key.
+    await eventually(() => {
+      assert.match(vscode.window.tabGroups.activeTabGroup.activeTab?.label ?? "", /^Timeline/);
+    });
+    await page.keyboard.press("Enter");
     await cursorOn("loss_g.backward()");
+  });
+
+  it("leaves the focus with the code when an event is clicked", async () => {
+    const timeline = await showTimeline();
+    await timeline.locator('[data-kind="save"] .card').hover();
+    await page.mouse.down();
+    const hasFocus = await timeline.evaluate("document.hasFocus()");
+    await page.mouse.up();
+    assert.equal(hasFocus, false);
+    await cursorOn("score_fake = discriminator(fake)");
+  });
+
+  it("follows its code through edits, and says when the finding is gone", async () => {
+    await showTimeline();
+    const gan = await open("gan.py");
+    await replace(gan, "import torch\n", "import os\nimport sys\nimport torch\n");
+    await (await view(/gan\.py:30/)).locator('[data-kind="backward"] .card').last().click();
+    await cursorOn("loss_g.backward()");
+
+    await replace(gan, "    optimizer_d.step()\n", "");
+    await (await view(/no longer reported/)).locator('[data-kind="save"] .card').click();
+    await cursorOn("score_fake = discriminator(fake)");
+    await (await view(/no longer reported/)).locator('[data-kind="backward"] .card').last().click();
+    await cursorOn("loss_g.backward()");
+    await screenshot("timeline-gone");
   });
 
   it("follows the theme, and runs no script but its own", async () => {
@@ -81,10 +129,10 @@ describe("Explain error", () => {
 describe("a rule's page", () => {
   it("is chosen from a list, and comes with its examples", async () => {
     const shown = run("gradguard.showRule");
-    await quickPickItem("stale-graph").click();
+    await clickAtOnce(quickPickItem("stale-graph"));
     await shown;
-    const page = await view(/stale-graph/);
-    assert.match(await page.locator("pre").first().innerText(), /backward\(/);
+    const manual = await view(/stale-graph/);
+    assert.match(await manual.locator("pre").first().innerText(), /backward\(/);
     await screenshot("rule");
   });
 });

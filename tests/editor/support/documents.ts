@@ -1,6 +1,7 @@
 /** Documents and their findings, through VS Code's API. */
 
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
 import * as path from "node:path";
 import * as vscode from "vscode";
@@ -24,10 +25,17 @@ export async function open(name: string): Promise<vscode.TextDocument> {
 }
 
 /** Writes a file behind the editor's back. It is removed after the test. */
-export function write(name: string, text: string): vscode.Uri {
+export function write(name: string, text: string | Buffer): vscode.Uri {
   const { fsPath } = file(name);
   written.add(fs.mkdirSync(path.dirname(fsPath), { recursive: true }) ?? fsPath);
   fs.writeFileSync(fsPath, text);
+  return file(name);
+}
+
+/** Renames a file or folder that `write` has made. */
+export async function rename(old: string, name: string): Promise<vscode.Uri> {
+  written.add(file(name).fsPath);
+  await vscode.workspace.fs.rename(file(old), file(name));
   return file(name);
 }
 
@@ -81,13 +89,15 @@ export async function hoverOn(document: vscode.TextDocument, text: string): Prom
 export async function act(uri: vscode.Uri, range: vscode.Range, title: RegExp): Promise<void> {
   const list = (toResolve: number) =>
     run<vscode.CodeAction[]>("vscode.executeCodeActionProvider", uri, range, "quickfix", toResolve);
-  const index = await eventually(async () => {
+  // The list may grow between two requests, as the server hears from the file's importers.
+  const { edit, command } = await eventually(async () => {
     const titles = (await list(0)).map((action) => action.title);
     const found = titles.findIndex((it) => title.test(it));
     assert.notEqual(found, -1, `${title.source} is not among: ${titles.join("; ")}`);
-    return found;
+    const action = (await list(found + 1))[found] ?? assert.fail();
+    assert.match(action.title, title);
+    return action;
   });
-  const { edit, command } = (await list(index + 1))[index] ?? assert.fail();
   if (command) {
     await run(command.command, ...((command.arguments ?? []) as unknown[]));
   } else {
@@ -127,6 +137,22 @@ export async function tidyUp(): Promise<void> {
   await run("workbench.action.closePanel");
   await run("workbench.action.closeSidebar");
   await run("notifications.clearAll");
+}
+
+/** Drops what runs found. The answer waits for any restart, and for the check of every edit. */
+export async function serverCaughtUp(): Promise<void> {
+  await run("gradguard.clearRunFindings");
+}
+
+/** The server's process id, once it has answered. It is a child of this extension host. */
+export function serverId(): Promise<number> {
+  return eventually(async () => {
+    assert.notEqual(await hoverOn(await open("scaled.py"), "gate *= 2"), "");
+    const query = ["-P", String(process.pid), "-f", "start_server.py"];
+    const found = execFileSync("pgrep", query).toString();
+    assert.match(found, /^\d+\n$/);
+    return Number(found);
+  });
 }
 
 function tabCount(): number {

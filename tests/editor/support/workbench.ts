@@ -6,7 +6,7 @@ import * as path from "node:path";
 import { chromium, type Frame, type Locator, type Page } from "playwright-core";
 import * as vscode from "vscode";
 import { assignment } from "../assignment";
-import { run, tidyUp } from "./documents";
+import { run, serverCaughtUp, tidyUp } from "./documents";
 import { eventually, PATIENCE_MS } from "./waiting";
 
 export let page: Page;
@@ -28,11 +28,13 @@ export function useWorkbench(): void {
     }
     await page.keyboard.press("Escape");
     await tidyUp();
+    await serverCaughtUp();
   });
 }
 
 export async function screenshot(name: string): Promise<void> {
-  await page.screenshot({ path: path.join(assignment().screenshots, `${name}.png`) });
+  const file = path.join(assignment().screenshots, `${name}.png`);
+  await page.screenshot({ path: file, animations: "disabled" });
 }
 
 export const statusBar = () => page.locator('.statusbar-item[id="gradguard.gradguard.status"]');
@@ -40,26 +42,51 @@ export const hover = () => page.locator(".monaco-hover:visible");
 export const exceptionBox = () => page.locator(".exception-widget");
 export const variables = () => page.locator(".debug-variables");
 export const squiggle = () => page.locator(".squiggly-error, .squiggly-warning").first();
+export const notice = () => page.locator(".squiggly-info").first();
+export const lens = (text: string) => page.locator(".codelens-decoration").getByText(text).first();
 /** Text that has a colour of its own. */
 export const token = (text: string) => page.locator(".view-line").getByText(text, { exact: true });
 export const titleButton = (label: RegExp) => page.locator(".editor-actions").getByLabel(label);
 export const actionNamed = (title: RegExp) =>
   page.locator(".action-widget .monaco-list-row", { hasText: title }).first();
+export const walkthrough = () => page.locator(".gettingStartedContainer");
+export const quickInput = () => page.locator(".quick-input-box input:visible");
 export const quickPickItem = (label: string) =>
   page.locator(".quick-input-list .monaco-list-row", { hasText: label }).first();
 
-/** Drags the hover's lower edge down, as someone does who wants to read all of it. */
-export async function enlargeHover(): Promise<void> {
-  const edge = page.locator(".monaco-resizable-hover .monaco-sash.horizontal:not(.disabled)");
-  const { x, y, width, height } = (await edge.first().boundingBox()) ?? assert.fail("no hover");
-  const hidden = await hover()
-    .locator(".monaco-hover-content")
-    .evaluate((content) => content.scrollHeight - content.clientHeight);
-  await page.mouse.move(x + width / 2, y + height / 2);
-  await page.mouse.down();
-  await page.mouse.move(x + width / 2, y + height / 2 + hidden, { steps: 3 });
-  await page.mouse.up();
-  await page.mouse.move(x + width / 2, y, { steps: 2 });
+/**
+ * VS Code draws its lists, toolbars and hovers anew whenever it likes, and a real click is lost if
+ * that happens while the button is down. This one takes no time.
+ */
+export async function clickAtOnce(target: Locator): Promise<void> {
+  await target.filter({ visible: true }).dispatchEvent("click");
+}
+
+/** Rests the mouse on the first squiggle until gradguard's part of the hover is there. */
+export async function hoverOnSquiggle(): Promise<void> {
+  await lens("gradguard").waitFor({ state: "attached" }); // it moves the lines below it
+  await eventually(async () => {
+    const box = (await squiggle().boundingBox()) ?? assert.fail("no squiggle is shown");
+    await page.mouse.move(0, 0);
+    await page.mouse.move(box.x + box.width / 2, box.y + box.height / 2, { steps: 2 });
+    await hover().getByText("About this rule").waitFor({ timeout: 3000 });
+  });
+}
+
+export function pixelsHiddenInHover(): Promise<number> {
+  const content = hover().locator(".monaco-hover-content");
+  return content.evaluate((it) => it.scrollHeight - it.clientHeight);
+}
+
+/** Only those that the palette offers here. */
+export async function fromPalette(title: string): Promise<void> {
+  await run("workbench.action.quickOpen", `>gradguard: ${title}`);
+  await clickAtOnce(quickPickItem(`gradguard: ${title}`));
+}
+
+export async function notifications(): Promise<string[]> {
+  await run("notifications.showList");
+  return page.locator(".notifications-center .notification-list-item").allTextContents();
 }
 
 /** Toasts go away by themselves and only three are shown, so this looks in the centre. */
@@ -73,7 +100,7 @@ export function notification(text: RegExp): Promise<Locator> {
 }
 
 export async function answer(text: RegExp, button: string): Promise<void> {
-  await (await notification(text)).getByRole("button", { name: button }).click();
+  await clickAtOnce((await notification(text)).getByRole("button", { name: button }));
 }
 
 /** Waits until the status bar's tooltip says this. */
@@ -116,9 +143,8 @@ export function cursorOn(code: string): Promise<void> {
 
 export async function trustWorkspace(): Promise<void> {
   await run("workbench.trust.manage");
-  await page
-    .locator(".workspace-trust-editor")
-    .getByRole("button", { name: /^Trust/ })
-    .click();
+  await clickAtOnce(
+    page.locator(".workspace-trust-editor").getByRole("button", { name: /^Trust/ }),
+  );
   await eventually(() => assert.ok(vscode.workspace.isTrusted));
 }

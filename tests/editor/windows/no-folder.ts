@@ -1,29 +1,20 @@
-/** Lone files in an empty window, beside a mock of the Python extension. */
+/** Lone files in an empty window, beside mocks of the Python extensions. */
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { useDebugger } from "../support/debugger";
-import { configure, file, finding, hoverOn, noFindings, open, run } from "../support/documents";
+import { configure, file, finding, noFindings, open, run, serverId } from "../support/documents";
 import { eventually } from "../support/waiting";
 import { answer, notification, page, status, useWorkbench } from "../support/workbench";
 
 useWorkbench();
 
-/** The server's process id, once it has answered. It is a child of this extension host. */
-function server(): Promise<number> {
-  return eventually(async () => {
-    assert.notEqual(await hoverOn(await open("scaled.py"), "gate *= 2"), "");
-    const query = ["-P", String(process.pid), "-f", "start_server.py"];
-    return Number(execFileSync("pgrep", query).toString());
-  });
-}
-
 describe("a file with no folder", () => {
   const { nextStop } = useDebugger();
   const selectInterpreter = (name: string) => run("python.mock.select", file(name).fsPath);
 
-  it("is checked, with its imports, on a Python from PATH", async () => {
+  it("is checked, with its imports, on a Python from PATH, and the tour is offered", async () => {
     await finding((await open("shared_activation.py")).uri, "inplace-on-saved");
+    await notification(/Take the tour/);
     await run("gradguard.checkWorkspace");
     await notification(/Open a folder first/);
   });
@@ -34,7 +25,19 @@ describe("a file with no folder", () => {
     await status(file("bare/bin/python").fsPath);
     await finding(uri, "inplace-on-saved");
     await run("gradguard.debugFile");
-    await notification(/bare\/bin\/python \(from the Python extension\) has no torch/);
+    await answer(/bare\/bin\/python \(from the Python extension\) has no torch/, "Open setting");
+    await page.getByText("The Python (3.10 or newer) for the server").waitFor();
+  });
+
+  it("follows the Python Environments extension instead, where that is in use", async () => {
+    await open("scaled.py");
+    await selectInterpreter("bare/bin/python");
+    await status(file("bare/bin/python").fsPath);
+    await run("python-envs.mock.select", file("with-torch/bin/python").fsPath);
+    await configure("python.useEnvironmentsExtension", true);
+    await status(file("with-torch/bin/python").fsPath);
+    await run("python-envs.mock.select", file("bare/bin/python").fsPath);
+    await status(file("bare/bin/python").fsPath);
   });
 
   it("says what to do when the setting names no Python, and recovers", async () => {
@@ -49,11 +52,11 @@ describe("a file with no folder", () => {
 
   it("gets a new server after a crash, and a message after the second", async () => {
     const { uri } = await open("scaled.py");
-    const first = await server();
+    const first = await serverId();
     process.kill(first, "SIGKILL");
-    await eventually(async () => assert.notEqual(await server(), first));
+    await eventually(async () => assert.notEqual(await serverId(), first));
     await finding(uri, "inplace-on-saved");
-    process.kill(await server(), "SIGKILL");
+    process.kill(await serverId(), "SIGKILL");
     await noFindings(uri);
     await answer(/The server keeps stopping/, "Restart");
     await finding(uri, "inplace-on-saved");

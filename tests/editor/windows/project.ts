@@ -6,7 +6,12 @@ import "../features/fixes";
 import "../features/notebooks";
 import "../features/views";
 import "../features/settings";
+import "../features/lenses";
+import "../features/map";
 import "../features/debugging";
+import "../features/launching";
+import "../features/reruns";
+import "../features/walkthrough";
 import "../features/workspace";
 
 useWorkbench();

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gradguard.checking.check import Report
+    from gradguard.checking.check import CheckResult
     from gradguard.source.workspace import Workspace
 
 FORMATS = ("text", "concise", "json", "sarif", "github")
 
 
-def render(name: str, report: Report, workspace: Workspace, *, colour: bool) -> str:
+def render(name: str, report: CheckResult, workspace: Workspace, *, colour: bool) -> str:
     if name == "text":
         from gradguard.cli.formats import full
 
@@ -28,7 +28,12 @@ def render(name: str, report: Report, workspace: Workspace, *, colour: bool) -> 
     import json
 
     if name == "sarif":
-        from gradguard.cli.formats.sarif import dump
+        from gradguard.cli.formats import sarif
+
+        data = sarif.dump(report.findings, report.skipped)
     else:
-        from gradguard.reports.json_report import dump
-    return json.dumps(dump(report.findings, report.skipped), indent=2) + "\n"
+        from gradguard.reports import json_report
+
+        data = json_report.dump(report.findings, report.skipped)
+        data["backwards"] = list(map(json_report.dump_backward, report.backwards))
+    return json.dumps(data, indent=2) + "\n"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,6 +14,8 @@ from gradguard import __version__
 from gradguard.findings import Finding, Skipped, Span
 from gradguard.reports.places import display_path
 from gradguard.rules import RULES, Rule
+from gradguard.source import limits, notebooks
+from gradguard.source.text import SourceError, decode, read_bytes
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -23,6 +26,7 @@ Json = dict[str, Any]
 
 
 def dump(findings: Iterable[Finding], skipped: Iterable[Skipped] = ()) -> Json:
+    _notebook_lines.cache_clear()
     rules = [_rule(rule) for rule in RULES.values()]
     notifications = [_notification(entry) for entry in skipped]
     run = {
@@ -64,8 +68,8 @@ def _result(finding: Finding) -> Json:
     }
     if len(finding.story) > 1:
         steps = [
-            {"location": {**_location(moment.span), "message": _message(moment.text)}}
-            for moment in finding.story
+            {"location": {**_location(step.span), "message": _message(step.text)}}
+            for step in finding.story
         ]
         result["codeFlows"] = [{"threadFlows": [{"locations": steps}]}]
     return result
@@ -80,19 +84,34 @@ def _notification(entry: Skipped) -> Json:
 
 
 def _location(span: Span) -> Json:
-    region = {
-        "startLine": span.line,
-        "startColumn": span.column,
-        "endLine": span.end_line,
-        "endColumn": span.end_column,
+    physical: Json = {"artifactLocation": _artifact(span.file)}
+    if span.cell is None:
+        physical["region"] = {
+            "startLine": span.line,
+            "startColumn": span.column,
+            "endLine": span.end_line,
+            "endColumn": span.end_column,
+        }
+        return {"physicalLocation": physical}
+    # A region is a place in the file, which for a notebook is its JSON.
+    lines = _notebook_lines(span.file)
+    if start := lines.get((span.cell, span.line)):
+        end = lines.get((span.cell, span.end_line), start)
+        physical["region"] = {"startLine": start, "endLine": end}
+    return {
+        "physicalLocation": physical,
+        "logicalLocations": [{"name": f"cell {span.cell}"}],
+        "properties": {"cell": span.cell, "line": span.line},
     }
-    location: Json = {
-        "physicalLocation": {"artifactLocation": _artifact(span.file), "region": region}
-    }
-    if span.cell is not None:
-        location["logicalLocations"] = [{"name": f"cell {span.cell}"}]
-        location["properties"] = {"cell": span.cell}
-    return location
+
+
+@cache
+def _notebook_lines(path: str) -> dict[tuple[int, int], int]:
+    try:
+        text = decode(path, read_bytes(path, limits.MAX_NOTEBOOK_BYTES))[0]
+        return notebooks.json_lines(text) if notebooks.code_cells(path, text) else {}
+    except SourceError:  # it came on standard input
+        return {}
 
 
 def _artifact(path: str) -> Json:

@@ -17,8 +17,11 @@ from gradguard.fixes.rewrites import (
     no_grad,
     out_of_place,
     redo,
+    rejoin,
+    relocate,
     remove,
     split_loop,
+    swap,
 )
 from gradguard.source.workspace import Workspace
 
@@ -33,8 +36,11 @@ _REWRITES: dict[str, Callable[[Document, FixPlan], list[Edit]]] = {
     "no-grad": no_grad.rewrite,
     "out-of-place": out_of_place.rewrite,
     "redo": redo.rewrite,
+    "rejoin": rejoin.rewrite,
+    "relocate": relocate.rewrite,
     "remove": remove.rewrite,
     "split-loop": split_loop.rewrite,
+    "swap": swap.rewrite,
 }
 
 

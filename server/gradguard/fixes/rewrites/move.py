@@ -30,8 +30,9 @@ def rewrite(document: Document, plan: FixPlan) -> list[Edit]:
         return document.delete(moved)  # the same call already stands there
     if prelude := plan.options.get("prelude"):
         lines.append(document.indented(prelude, anchor))
-    lines += [document.text(statement, indent) for statement in moved]
-    return [document.insert(side, anchor, "\n".join(lines)), *document.delete(moved)]
+    lines += [document.text(statement, indent, comments=True) for statement in moved]
+    inserted = document.insert(side, anchor, "\n".join(lines), comments=True)
+    return [inserted, *document.delete(moved, comments=True)]
 
 
 def _jumps(statement: ast.stmt) -> bool:

@@ -11,6 +11,8 @@ def rewrite(document: Document, plan: FixPlan) -> list[Edit]:
     statements = [document.statement(span) for span in plan.spans["statements"]]
     if any(document.scope(statement) is not document.scope(anchor) for statement in statements):
         raise Declined("the forward runs in another function")
-    text = "\n".join(document.text(each, document.indent(anchor)) for each in statements)
     unused = [document.statement(span) for span in plan.spans.get("unused", ())]
-    return [*document.delete(unused), document.insert("before", anchor, text)]
+    indent = document.indent(anchor)
+    text = "\n".join(document.text(each, indent, comments=each in unused) for each in statements)
+    inserted = document.insert("before", anchor, text, comments=True)
+    return [*document.delete(unused, comments=True), inserted]

@@ -21,7 +21,7 @@ def rewrite(document: Document, plan: FixPlan) -> list[Edit]:
         return _one_step(document, loop, steps)
     code = document.source.code
     lines = [document.indented(f"for {code(loop.target)} in {code(loop.iter)}:", loop)]
-    lines += [document.text(step, document.indent(step)) for step in steps]
+    lines += [document.text(step, document.indent(step), comments=True) for step in steps]
     return _without(document, loop, steps, "\n".join(lines))
 
 
@@ -33,15 +33,19 @@ def _one_step(document: Document, loop: ast.For, steps: list[ast.stmt]) -> list[
         for statement in loop.body
         if isinstance(statement, ast.Expr) and ".zero_grad(" in document.source.code(statement)
     ]
-    edits = [document.insert("before", loop, document.text(clear, indent)) for clear in clears]
-    text = "\n".join(document.text(step, indent) for step in steps)
+    moved = (document.text(clear, indent, comments=True) for clear in clears)
+    edits = [document.insert("before", loop, text, comments=True) for text in moved]
+    text = "\n".join(document.text(step, indent, comments=True) for step in steps)
     return edits + _without(document, loop, sorted(steps + clears, key=loop.body.index), text)
 
 
 def _without(document: Document, loop: ast.For, gone: list[ast.stmt], tail: str) -> list[Edit]:
     if loop.body[-1] in gone:
-        return [*document.delete(gone[:-1]), Edit(document.lines(gone[-1]), tail)]
-    return [*document.delete(gone), document.insert("after", loop, tail)]
+        return [
+            *document.delete(gone[:-1], comments=True),
+            Edit(document.with_comments(gone[-1]), tail),
+        ]
+    return [*document.delete(gone, comments=True), document.insert("after", loop, tail)]
 
 
 def _names(node: ast.AST, use: type[ast.expr_context]) -> set[str]:

@@ -1,65 +1,75 @@
 """Training frameworks, which run the backward and the step for the user.
 
-Each model is imported when a program first names its framework.
+    accelerate, fabric    objects whose `backward(loss)` the program calls
+    lightning_trainer     the order in which `Trainer.fit` calls a module's methods
+    lightning_module      what a `LightningModule` inherits
+    transformers_trainer  Hugging Face's `Trainer`, with its overridable methods
+    wrappers              what they all put around networks, optimizers and blocks of code
+
+`gradguard.framework_table` lists them. Each is imported when a program first names it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
+
+from gradguard.framework_table import FRAMEWORKS, Framework, TrainedClass
 
 if TYPE_CHECKING:
     from gradguard.interpreter.classes import Class
     from gradguard.interpreter.machine import Machine
-    from gradguard.interpreter.symbols import Unknown
     from gradguard.interpreter.values import Value
 
-LIGHTNING_PACKAGES = ("lightning", "pytorch_lightning", "lightning_fabric")
-LIGHTNING_MODULE = "lightning.LightningModule"
+
+class FrameworkModel(NamedTuple):
+    """What a framework's module provides, as its `MODEL`."""
+
+    exports: Mapping[str, Value]  # by their last name: frameworks export from many modules
+    # For a row with `trains`: that base class, and what trains an instance that no code fits.
+    base: Class | None = None
+    fit: Callable[[Machine, Value], None] | None = None
 
 
 class Driver(NamedTuple):
     """How a framework trains an instance of one of its classes."""
 
-    steps: tuple[str, ...]  # the user's methods that it calls to train
-    run: Callable[[Machine, Value], None]
+    step: str  # the user's method that it calls for a loss
+    fit: Callable[[Machine, Value], None]
 
 
-def model_of(m: Machine, qualified: str) -> Value | None:
-    """Goes by the last name: the frameworks export their classes from many modules."""
+def model_of(qualified: str) -> Value | None:
     package, name = qualified.partition(".")[0], qualified.rpartition(".")[2]
-    if package == "accelerate":
-        from gradguard.library.frameworks import accelerate
-
-        return accelerate.EXPORTS.get(name)
-    if package in LIGHTNING_PACKAGES:
-        from gradguard.library.frameworks import fabric, lightning_module, lightning_trainer
-
-        return {**fabric.EXPORTS, **lightning_module.EXPORTS, **lightning_trainer.EXPORTS}.get(name)
+    for framework in FRAMEWORKS:
+        if package in framework.packages and (value := _load(framework).exports.get(name)):
+            return value
     return None
 
 
 def driver_of(cls: Class) -> Driver | None:
-    if not (cls.inherits(LIGHTNING_MODULE) and cls.lookup("training_step")):
-        return None
-    from gradguard.library.frameworks import lightning_trainer
-
-    return Driver(("training_step",), lightning_trainer.fit_unseen)
-
-
-def implied_base(cls: Class) -> Value | None:
-    """What a class must derive from, whose own base cannot be read."""
-    if not (cls.lookup("training_step") and cls.lookup("configure_optimizers")):
-        return None
-    from gradguard.library.frameworks import lightning_module
-
-    return lightning_module.MODULE
+    for framework in FRAMEWORKS:
+        trains = framework.trains
+        if trains and cls.inherits(trains.qualified) and (step := _own_step(cls, trains)):
+            fit = _load(framework).fit
+            return Driver(step, fit) if fit else None
+    return None
 
 
-def actor_for_attr(m: Machine, value: Unknown, name: str) -> Value | None:
-    """An `accelerator` or a `fabric` that was made out of sight still runs backwards."""
-    if name != "backward" or value.name.lstrip("_") not in ("accelerator", "fabric"):
-        return None
-    from gradguard.library.frameworks import accelerate
+def implied_base(cls: Class) -> Class | None:
+    """The framework's class that this one must derive from, though its base cannot be read."""
+    for framework in FRAMEWORKS:
+        trains = framework.trains
+        if trains and _own_step(cls, trains) and cls.lookup(trains.also_defines):
+            return _load(framework).base
+    return None
 
-    return accelerate.unseen(m)
+
+def _own_step(cls: Class, trains: TrainedClass) -> str | None:
+    written = (name for base in cls.mro if base.node for name in trains.steps if name in base.attrs)
+    return next(written, None)
+
+
+def _load(framework: Framework) -> FrameworkModel:
+    model: FrameworkModel = import_module(f"{__name__}.{framework.model}").MODEL
+    return model

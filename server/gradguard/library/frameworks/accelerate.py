@@ -19,15 +19,13 @@ from gradguard.interpreter.values import (
     flag,
     is_none,
 )
-from gradguard.library import optimizers, roles
-from gradguard.library.frameworks import wrappers
+from gradguard.library.frameworks import FrameworkModel, wrappers
+from gradguard.library.state import EndOfWindow
+from gradguard.library.tensor import roles
+from gradguard.library.training import optimizers
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
-
-
-def unseen(m: Machine) -> Value:
-    return _ACCELERATOR.call(m, Arguments(open=True))
 
 
 def _initialise(m: Machine, accelerator: Instance, args: Arguments) -> Value:
@@ -40,6 +38,7 @@ def _initialise(m: Machine, accelerator: Instance, args: Arguments) -> Value:
         gradient_accumulation_steps=given.get("gradient_accumulation_steps", steps),
         step_scheduler_with_optimizer=given.get("step_scheduler_with_optimizer", YES),
         native_amp=flag(wrappers.is_mixed(m, given.get("mixed_precision"))),
+        _is_on_cpu=YES if constant(given.get("cpu")) is True else NO,
         _has_engine=NO if is_none(given.get("deepspeed_plugin")) else YES,
     )
     return NONE
@@ -58,6 +57,7 @@ def _prepare(m: Machine, accelerator: Instance, args: Arguments) -> Value:
                 m, follows, _when_synced(accelerator, value, "step"), value.attr(m, "step")
             )
             return wrappers.proxy(m, value, {"scheduler": value, "step": step})
+        wrappers.take_over(m, value, stays_on_cpu=accelerator.attrs.get("_is_on_cpu") is YES)
         wrappers.run_in_mixed_precision(m, value, _is_mixed(m, accelerator))
         return value
 
@@ -85,16 +85,18 @@ def _accumulate(m: Machine, accelerator: Instance, args: Arguments) -> Value:
     def decide() -> None:
         steps = accelerator.attr(m, "gradient_accumulation_steps")
         always = where(m, steps, lambda option: TRUE if constant(option) == 1 else FALSE)
-        accelerator.put(m, "sync_gradients", flag(m.logic.either(always, m.logic.variable(FREE))))
+        is_due = m.logic.either(always, m.logic.variable(FREE, EndOfWindow()))
+        accelerator.put(m, "sync_gradients", flag(is_due))
 
     return wrappers.Block(decide)
 
 
 def _backward(m: Machine, accelerator: Instance, args: Arguments) -> Value:
     passed = {name: value for name, value in args.keywords.items() if name not in ("loss", "model")}
+    wrappers.take_over(m, NONE)  # what it has prepared may be out of sight
     wrappers.invoke(m, args.first(m, "loss"), "backward", Arguments((), passed, args.open))
     if accelerator.attr(m, "_has_engine") is YES:  # DeepSpeed's backward also steps and clears
-        roles.blur_everything(m)
+        roles.mark_all_gradients_unknown(m)
     return NONE
 
 
@@ -130,4 +132,4 @@ _ACCELERATOR = ModelledClass(
         ),
     },
 )
-EXPORTS: dict[str, Value] = {"Accelerator": _ACCELERATOR, "notebook_launcher": Builtin(_launch)}
+MODEL = FrameworkModel({"Accelerator": _ACCELERATOR, "notebook_launcher": Builtin(_launch)})

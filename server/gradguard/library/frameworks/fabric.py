@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 from gradguard.guards import Guard
 from gradguard.interpreter.choice import for_each_option
 from gradguard.interpreter.classes import Instance, ModelledClass
-from gradguard.interpreter.sequences import Sequence
-from gradguard.interpreter.values import NONE, Arguments, Value, flag
-from gradguard.library import roles
-from gradguard.library.frameworks import lightning_module, wrappers
+from gradguard.interpreter.sequences import SequenceValue
+from gradguard.interpreter.values import NONE, Arguments, Value, constant, flag
+from gradguard.library import modes
+from gradguard.library.frameworks import FrameworkModel, lightning_module, wrappers
+from gradguard.library.state import torch_state
+from gradguard.library.tensor import roles
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 def _initialise(m: Machine, fabric: Instance, args: Arguments) -> Value:
     fabric.open = True
+    fabric.attrs["_accelerator"] = args.get(None, "accelerator") or NONE
     fabric.attrs["_is_mixed"] = flag(wrappers.is_mixed(m, args.get(None, "precision")))
     return NONE
 
@@ -26,9 +29,10 @@ def _setup(m: Machine, fabric: Instance, args: Arguments) -> Value:
     network, given = args.first(m, "module"), args.positional[1:]
 
     def attach(option: Value) -> None:
+        wrappers.take_over(m, option, constant(fabric.attrs.get("_accelerator")) == "cpu")
         wrappers.run_in_mixed_precision(m, option, _is_mixed(m, fabric))
         if isinstance(option, Instance) and lightning_module.MODULE in option.cls.mro:
-            option.state = lightning_module.Setup(Sequence(m, "list", given))
+            option.state = lightning_module.Setup(SequenceValue(m, "list", given))
 
     for_each_option(m, network, attach)
     scheduler = wrappers.optional(args.get(None, "scheduler")) if given else None
@@ -42,6 +46,7 @@ def _as_given(m: Machine, fabric: Instance, args: Arguments) -> Value:
 
 def _backward(m: Machine, fabric: Instance, args: Arguments) -> Value:
     passed = {key: value for key, value in args.keywords.items() if key not in ("tensor", "model")}
+    wrappers.take_over(m, NONE)  # what it has set up may be out of sight
     rest = Arguments(args.positional[1:], passed, args.open)
     return wrappers.invoke(m, args.first(m, "tensor"), "backward", rest)
 
@@ -57,8 +62,12 @@ def _launch(m: Machine, fabric: Instance, args: Arguments) -> Value:
 
 
 def _call_hook(m: Machine, fabric: Instance, args: Arguments) -> Value:
-    roles.blur_everything(m)  # a callback may do anything
+    roles.mark_all_gradients_unknown(m)  # a callback may do anything
     return NONE
+
+
+def _on_its_device(m: Machine, fabric: Instance, args: Arguments) -> Value:
+    return modes.Mode(torch_state(m), "default_device", None)
 
 
 def _is_mixed(m: Machine, fabric: Instance) -> Guard:
@@ -76,8 +85,9 @@ _FABRIC = ModelledClass(
         "autocast": lambda m, fabric, args: wrappers.autocast(m, _is_mixed(m, fabric)),
         **dict.fromkeys(("setup", "setup_module"), _setup),
         **dict.fromkeys(("setup_optimizers", "setup_dataloaders"), _as_given),
-        **dict.fromkeys(("no_backward_sync", "init_module", "init_tensor"), wrappers.plain_block),
+        "no_backward_sync": wrappers.plain_block,
+        **dict.fromkeys(("init_module", "init_tensor"), _on_its_device),
         **dict.fromkeys(("all_gather", "all_reduce", "load"), wrappers.returns_unknown),
     },
 )
-EXPORTS: dict[str, Value] = {"Fabric": _FABRIC}
+MODEL = FrameworkModel({"Fabric": _FABRIC})

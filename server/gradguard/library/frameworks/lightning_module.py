@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from gradguard.framework_table import LIGHTNING_MODULE
 from gradguard.guards import FALSE, OPAQUE, Guard
 from gradguard.interpreter.choice import for_each_option, join, options_of
 from gradguard.interpreter.classes import (
@@ -17,15 +18,16 @@ from gradguard.interpreter.classes import (
 )
 from gradguard.interpreter.dictionaries import Dictionary
 from gradguard.interpreter.frames import Frame
-from gradguard.interpreter.sequences import Sequence
+from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.values import NO, NONE, YES, Arguments, Builtin, Const, Value, constant
-from gradguard.library import modules, optimizers
-from gradguard.library.frameworks import LIGHTNING_MODULE, wrappers
+from gradguard.library.frameworks import wrappers
 from gradguard.library.frameworks.wrappers import invoke
+from gradguard.library.nn import module as nn_module
+from gradguard.library.training import optimizers
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
-    from gradguard.library.tensors import Tensor
+    from gradguard.library.tensor.tensors import Tensor
 
 # The hooks that a module shares with callbacks, and that run during training.
 HOOKS = (
@@ -61,7 +63,7 @@ def toggle(m: Machine, module: Instance, args: Arguments) -> Value:
     held, are_all_known = _held(m, m.collect(setup.optimizers))
     if not (is_own_known and are_all_known):  # it may freeze anything but what we know to be own
         maybe = m.logic.variable(OPAQUE)
-        held = {tensor: maybe for _, tensor, _ in modules.state_of(m, module, ("parameter",))}
+        held = {tensor: maybe for _, tensor, _ in nn_module.state_of(m, module, ("parameter",))}
     setup.before_toggle = {tensor: tensor.attr(m, "requires_grad") for tensor in held}
     for tensor, when in held.items():
         frozen = m.logic.without(when, own.get(tensor, FALSE))
@@ -85,15 +87,14 @@ def toggled(m: Machine, module: Instance, args: Arguments) -> Value:
 def _setup_of(m: Machine, module: Instance) -> Setup:
     if not isinstance(module.state, Setup):
         module.state = Setup(m.unknown("optimizers"))
-    setup: Setup = module.state
-    return setup
+    return module.state
 
 
 def _held(m: Machine, given: Value) -> tuple[dict[Tensor, Guard], bool]:
     """The parameters of one or more optimizers, and whether that is surely all of them."""
-    entries = given.present(m) if isinstance(given, Sequence) else options_of(given)
+    entries = given.present(m) if isinstance(given, SequenceValue) else options_of(given)
     held: dict[Tensor, Guard] = {}
-    is_complete = not (isinstance(given, Sequence) and given.open)
+    is_complete = not (isinstance(given, SequenceValue) and given.open)
     for entry, there in entries:
         for option, chosen in options_of(entry):
             optimizer = optimizers.optimizer_of(m, option)
@@ -106,8 +107,8 @@ def _held(m: Machine, given: Value) -> tuple[dict[Tensor, Guard], bool]:
 
 def _alone_or_listed(m: Machine, values: Value) -> Value:
     def shape(option: Value) -> Value:
-        if not isinstance(option, Sequence) or not (entries := option.present(m)):
-            return NONE if isinstance(option, Sequence) and not option.open else option
+        if not isinstance(option, SequenceValue) or not (entries := option.present(m)):
+            return NONE if isinstance(option, SequenceValue) and not option.open else option
         is_alone = m.equal(option.length(m), Const(1))
         return join(m, [(entries[0][0], is_alone), (option, m.logic.negate(is_alone))])
 
@@ -162,7 +163,7 @@ def _clip_gradients(m: Machine, module: Instance, args: Arguments) -> Value:
 def _set_frozen(is_frozen: bool) -> Model:
     def model(m: Machine, module: Instance, args: Arguments) -> Value:
         trains = Arguments([NO if is_frozen else YES])
-        modules.requires_grad_(m, module, trains)
+        nn_module.requires_grad_(m, module, trains)
         return invoke(m, module, "train", trains)
 
     return model
@@ -210,7 +211,7 @@ def _load_from_checkpoint(m: Machine, args: Arguments) -> Value:
 
 _HYPERPARAMETERS = ModelledClass("lightning.AttributeDict", {})
 MODULE = ModelledClass(
-    LIGHTNING_MODULE,
+    LIGHTNING_MODULE.qualified,
     {
         "automatic_optimization": YES,
         "optimizers": _optimizers,
@@ -230,6 +231,5 @@ MODULE = ModelledClass(
         **dict.fromkeys(("clip_gradients", "configure_gradient_clipping"), _clip_gradients),
         **dict.fromkeys((*HOOKS, "log", "log_dict", "print"), returns_none),
     },
-    modules.MODULE,
+    nn_module.MODULE,
 )
-EXPORTS: dict[str, Value] = {"LightningModule": MODULE}

@@ -6,37 +6,55 @@ the last `return` of `training_step` and of `configure_optimizers`.
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from gradguard.framework_table import LIGHTNING_PACKAGES
 from gradguard.guards import FALSE, FREE, TRUE, Guard
+from gradguard.interpreter import symbols
 from gradguard.interpreter.arithmetic import compare
 from gradguard.interpreter.choice import for_each_option, options_of
 from gradguard.interpreter.classes import Instance, ModelledClass, returns_none
 from gradguard.interpreter.dictionaries import Dictionary
-from gradguard.interpreter.frames import Frame, Scope, Site
+from gradguard.interpreter.frames import Site
 from gradguard.interpreter.functions import Function, Wrapped, underlying
 from gradguard.interpreter.loops import Counter
-from gradguard.interpreter.sequences import Sequence
+from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.symbols import Unknown
-from gradguard.interpreter.values import NONE, YES, Arguments, Builtin, Const, Value, is_none
-from gradguard.library import modes, modules, optimizers, roles
-from gradguard.library.frameworks import LIGHTNING_PACKAGES, lightning_module, wrappers
+from gradguard.interpreter.values import (
+    NONE,
+    YES,
+    Arguments,
+    Builtin,
+    Const,
+    Value,
+    constant,
+    is_none,
+)
+from gradguard.library import modes, name_guesses
+from gradguard.library.frameworks import FrameworkModel, lightning_module, wrappers
 from gradguard.library.frameworks.lightning_module import HOOKS, Setup
-from gradguard.library.frameworks.wrappers import invoke
-from gradguard.library.operands import tensors_within
+from gradguard.library.frameworks.wrappers import defines, invoke
+from gradguard.library.nn import module as nn_module
+from gradguard.library.tensor import roles
+from gradguard.library.tensor.operands import reachable_tensors
+from gradguard.library.training import optimizers
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
 
 _EPOCH_HOOKS = ("on_train_epoch_start", "on_train_epoch_end")
+# In the order of their calls, each with its arguments after the batch.
+_TRANSFER_HOOKS = {
+    "on_before_batch_transfer": ("dataloader_idx",),
+    "transfer_batch_to_device": ("device", "dataloader_idx"),
+    "on_after_batch_transfer": ("dataloader_idx",),
+}
 _NO_CALLBACK = "no callback resets it between two training steps"
 
 
-def fit_unseen(m: Machine, module: Value) -> None:
-    """Trains a module whose Trainer is out of sight, and may have any callbacks."""
+def _fit_without_trainer(m: Machine, module: Value) -> None:
+    """Trains a module whose Trainer cannot be read, and may have any callbacks."""
     trainer = _TRAINER.call(m, Arguments())
     if isinstance(trainer, Instance) and isinstance(module, Instance):
         _Fit(m, trainer, module, m.logic.assumption(_NO_CALLBACK)).run()
@@ -56,8 +74,9 @@ class _Fit:
         m, module = self.m, self.module
         module.put(m, "trainer", self.trainer)
         self._hook("setup", Const("fit"))
-        if _defines(module, "configure_model"):
+        if defines(module, "configure_model"):
             invoke(m, module, "configure_model")
+        wrappers.take_over(m, module, constant(self.trainer.attrs.get("accelerator")) == "cpu")
         self._configure()
         self._hook("on_fit_start")
         self._hook("on_train_start")
@@ -70,8 +89,8 @@ class _Fit:
 
     def _configure(self) -> None:
         m, module = self.m, self.module
-        found, schedulers = Sequence(m, "list"), Sequence(m, "list")
-        is_known = _defines(module, "configure_optimizers")
+        found, schedulers = SequenceValue(m, "list"), SequenceValue(m, "list")
+        is_known = defines(module, "configure_optimizers")
         answer = invoke(m, module, "configure_optimizers") if is_known else m.unknown()
         if _sort_configuration(m, answer, found, schedulers):
             found.entries = [(self._wrap(value), guard) for value, guard in found.entries]
@@ -86,7 +105,7 @@ class _Fit:
     def _turns(self, configured: Value) -> list[tuple[Value, Value, Guard]]:
         """Each optimizer with its index. Only before version 2 could there be several."""
         m = self.m
-        if not isinstance(configured, Sequence) or not configured.entries:
+        if not isinstance(configured, SequenceValue) or not configured.entries:
             is_one = m.is_unknown(configured) and not self.takes_turns
             return [(configured if is_one else m.unknown("optimizer"), m.scalar(FREE, low=0), TRUE)]
         count = len(configured.entries) if self.takes_turns else 1
@@ -138,7 +157,7 @@ class _Fit:
         self._hook("on_train_epoch_end")
 
     def _run_batch(self, index: Value) -> None:
-        m, batch, outputs = self.m, Unknown("batch", FREE), self.m.unknown("outputs")
+        m, batch, outputs = self.m, self._transferred_batch(), self.m.unknown("outputs")
         self._hook("on_train_batch_start", batch, index)
         is_automatic = self._is_automatic()
         m.under(m.logic.negate(is_automatic), self._training_step, Arguments([batch, index]))
@@ -147,11 +166,21 @@ class _Fit:
             m.under(when, self._optimise, optimizer, position, batch, index)
         self._hook("on_train_batch_end", outputs, batch, index)
 
+    def _transferred_batch(self) -> Value:
+        m = self.m
+        batch: Value = symbols.batch("batch")
+        with m.at(self.caller):
+            for name, others in _TRANSFER_HOOKS.items():
+                if defines(self.module, name):
+                    given = [batch, *map(m.unknown, others)]
+                    batch = invoke(m, self.module, name, Arguments(given))
+        return batch
+
     def _is_automatic(self) -> Guard:
         """Lightning refuses `manual_backward` in automatic mode, so its use settles the matter."""
         declared = self.module.attr(self.m, "automatic_optimization")
         step = self._method("training_step")
-        if declared is YES and step and "manual_backward" in step.module.source.code(step.node):
+        if declared is YES and step and name_guesses.optimises_by_hand(step.text):
             is_default = "automatic_optimization" not in self.module.attrs
             return FALSE if is_default else TRUE
         return declared.truth(self.m)
@@ -159,7 +188,7 @@ class _Fit:
     def _optimise(self, optimizer: Value, position: Value, batch: Value, index: Value) -> None:
         m, module = self.m, self.module
         if isinstance(optimizer, Unknown):
-            roles.as_optimizer(m, optimizer)
+            optimizers.as_optimizer(m, optimizer)
 
         def call(name: str, *values: Value) -> Value:
             return invoke(m, module, name, self._with_position(name, position, *values))
@@ -175,18 +204,18 @@ class _Fit:
                 self._with_position("training_step", position, batch, index)
             )
             loss = for_each_option(m, result, lambda option: _loss_in(m, option))
-            with _placed(m, self._return_of("training_step")):
+            with m.at(self._return_of("training_step")):
                 self._hook("on_before_zero_grad", optimizer)
                 call("optimizer_zero_grad", self.epoch, index, optimizer)
                 for_each_option(m, loss, backward)
-                if _defines(module, "configure_gradient_clipping"):
+                if defines(module, "configure_gradient_clipping"):
                     call("configure_gradient_clipping", optimizer)
             return loss
 
-        with _placed(m, self._return_of("configure_optimizers")):
+        with m.at(self._return_of("configure_optimizers")):
             if self.takes_turns:
                 call("toggle_optimizer", optimizer)
-            if _defines(module, "optimizer_step"):
+            if defines(module, "optimizer_step"):
                 call("optimizer_step", self.epoch, index, optimizer, Builtin(closure))
             else:  # every optimizer runs the closure first, so once will do for all it may be
                 closure(m, Arguments())
@@ -198,7 +227,7 @@ class _Fit:
         m = self.m
         mixed = wrappers.autocast(m, wrappers.is_mixed(m, self.trainer.attrs.get("precision")))
         step = Wrapped(self.module.attr(m, "training_step"), mixed)
-        with _placed(m, self.caller):
+        with m.at(self.caller):
             return Wrapped(step, modes.grad_mode(m, TRUE)).call(m, args)
 
     def _with_position(self, name: str, position: Value, *values: Value) -> Arguments:
@@ -211,29 +240,29 @@ class _Fit:
     def _hook(self, name: str, *values: Value) -> None:
         m = self.m
         given = Arguments([self.trainer, self.module, *values])
-        with _placed(m, self.caller):
+        with m.at(self.caller):
             for callback, there in self.callbacks:
                 m.under(there, invoke, m, callback, name, given)
-            if _defines(self.module, name):
+            if defines(self.module, name):
                 invoke(m, self.module, name, Arguments(values))
 
     def _is_hooked(self, name: str) -> bool:
         owners = [self.module, *(callback for callback, _ in self.callbacks)]
-        return any(_defines(owner, name) for owner in owners)
+        return any(defines(owner, name) for owner in owners)
 
     def _find_callbacks(self) -> list[tuple[Value, Guard]]:
         """Those that may touch tensors or gradients: all but Lightning's own."""
-        m, found = self.m, Sequence(self.m, "list")
+        m, found = self.m, SequenceValue(self.m, "list")
 
         def add(value: Value) -> None:
-            if isinstance(value, Sequence):
+            if isinstance(value, SequenceValue):
                 for part, there in value.present(m):
                     m.under(there, for_each_option, m, part, add)
             elif not is_none(value) and _package_of(value) not in LIGHTNING_PACKAGES:
                 found.add(m, value)
 
         for_each_option(m, self.trainer.attr(m, "callbacks"), add)
-        if _defines(self.module, "configure_callbacks"):
+        if defines(self.module, "configure_callbacks"):
             for_each_option(m, invoke(m, self.module, "configure_callbacks"), add)
         return found.present(m)
 
@@ -245,19 +274,19 @@ class _Fit:
         return underlying(self.module.cls.lookup(name) or NONE)
 
     def _return_of(self, name: str) -> Site:
-        function = self._method(name) or self._method("training_step")
-        assert function is not None
-        frame = Frame(function.module, Scope(function.closure, self.m.path), self.caller.frame)
-        frame.function = function
-        frame.site = self.caller if hasattr(self.caller.node, "lineno") else None
-        return Site(_last_return(function.node), frame)
+        with self.m.at(self.caller):
+            return wrappers.return_site(self.m, self.module, name, "training_step")
 
 
-def _sort_configuration(m: Machine, answer: Value, found: Sequence, schedulers: Sequence) -> bool:
+def _sort_configuration(
+    m: Machine, answer: Value, found: SequenceValue, schedulers: SequenceValue
+) -> bool:
     """Takes apart what `configure_optimizers` returns. False if it cannot be read."""
 
     def each(value: Value, act: Callable[[Value], None]) -> None:
-        for part, there in value.present(m) if isinstance(value, Sequence) else [(value, TRUE)]:
+        for part, there in (
+            value.present(m) if isinstance(value, SequenceValue) else [(value, TRUE)]
+        ):
             m.under(there, for_each_option, m, part, act)
 
     def add_scheduler(value: Value) -> None:
@@ -274,11 +303,11 @@ def _sort_configuration(m: Machine, answer: Value, found: Sequence, schedulers: 
             found.add(m, value)
 
     def sort(value: Value) -> None:
-        parts = value.exact(m) if isinstance(value, Sequence) else None
-        if parts and len(parts) == 2 and isinstance(parts[0], Sequence):
+        parts = value.exact(m) if isinstance(value, SequenceValue) else None
+        if parts and len(parts) == 2 and isinstance(parts[0], SequenceValue):
             value = parts[0]
             for_each_option(m, parts[1], lambda option: each(option, add_scheduler))
-        found.open |= isinstance(value, Sequence) and value.open
+        found.open |= isinstance(value, SequenceValue) and value.open
         each(value, add_optimizer)
 
     if any(m.is_unknown(option) for option, _ in options_of(answer)):
@@ -289,10 +318,10 @@ def _sort_configuration(m: Machine, answer: Value, found: Sequence, schedulers: 
 
 def _step_after_closure(m: Machine, optimizer: Value) -> None:
     def again(m: Machine, _: Arguments) -> Value:
-        roles.blur_everything(m)
+        roles.mark_all_gradients_unknown(m)
         return m.unknown()
 
-    is_handwritten = _defines(wrappers.unwrapped(optimizer), "step")
+    is_handwritten = defines(wrappers.unwrapped(optimizer), "step")
     invoke(m, optimizer, "step", Arguments([Builtin(again)] if is_handwritten else []))
 
 
@@ -301,17 +330,12 @@ def _counter(start: Value | None = None) -> Counter:
 
 
 def _forget_carried(m: Machine, module: Instance) -> None:
-    for _, part, _ in modules.walk(m, module):
+    for _, part, _ in nn_module.walk(m, module):
         if isinstance(part, Instance):
             for name, slot in list(part.attrs.items()):
-                held = (tensor for tensor, _ in tensors_within(m, slot, depth=2))
+                held = (tensor for tensor, _ in reachable_tensors(m, slot, depth=2))
                 if any(tensor.history.requires and not tensor.history.leaf for tensor in held):
                     part.put(m, name, m.unknown())
-
-
-def _defines(owner: Value, name: str) -> bool:
-    """Whether the user wrote this method, decorated or not."""
-    return isinstance(owner, Instance) and underlying(owner.cls.lookup(name) or NONE) is not None
 
 
 def _loss_in(m: Machine, result: Value) -> Value:
@@ -322,7 +346,7 @@ def _loss_in(m: Machine, result: Value) -> Value:
 def _index_parameter(function: Function | None) -> int | None:
     """Where a method takes the optimizer's index, not counting `self`."""
     names = [parameter.arg for parameter in function.node.args.args[1:]] if function else []
-    return next((i for i, name in enumerate(names) if name in ("optimizer_idx", "opt_idx")), None)
+    return next((i for i, name in enumerate(names) if name_guesses.is_optimizer_index(name)), None)
 
 
 def _package_of(value: Value) -> str:
@@ -330,36 +354,15 @@ def _package_of(value: Value) -> str:
     return maker.qualified.partition(".")[0] if maker else ""
 
 
-def _last_return(function: ast.AST) -> ast.AST:
-    def returns(node: ast.AST) -> Iterator[ast.Return]:
-        for child in ast.iter_child_nodes(node):
-            if isinstance(child, ast.Return) and not isinstance(child.value, ast.Constant | None):
-                yield child
-            elif not isinstance(child, ast.FunctionDef | ast.expr):
-                yield from returns(child)
-
-    return max(returns(function), key=lambda node: node.lineno, default=function)
-
-
-@contextmanager
-def _placed(m: Machine, site: Site) -> Iterator[None]:
-    frame, node = m.frame, m.node
-    m.frame, m.node = site.frame, site.node
-    try:
-        yield
-    finally:
-        m.frame, m.node = frame, node
-
-
 def _initialise(m: Machine, trainer: Instance, args: Arguments) -> Value:
     trainer.open = True
-    trainer.attrs.update({"callbacks": Sequence(m, "list"), **args.keywords})
+    trainer.attrs.update({"callbacks": SequenceValue(m, "list"), **args.keywords})
     return NONE
 
 
 def _fit(m: Machine, trainer: Instance, args: Arguments) -> Value:
     def fit(module: Value) -> None:
-        if isinstance(module, Instance) and _defines(module, "training_step"):
+        if isinstance(module, Instance) and defines(module, "training_step"):
             _Fit(m, trainer, module, TRUE).run()
 
     return for_each_option(m, args.first(m, "model"), fit)
@@ -375,4 +378,8 @@ _TRAINER: ModelledClass = ModelledClass(
     },
 )
 _CALLBACK = ModelledClass("lightning.Callback", dict.fromkeys(HOOKS, returns_none))
-EXPORTS: dict[str, Value] = {"Trainer": _TRAINER, "Callback": _CALLBACK}
+MODEL = FrameworkModel(
+    {"Trainer": _TRAINER, "Callback": _CALLBACK, "LightningModule": lightning_module.MODULE},
+    base=lightning_module.MODULE,
+    fit=_fit_without_trainer,
+)

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import ast
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from gradguard.guards import TRUE, Guard
 from gradguard.interpreter.choice import for_each_option, where
 from gradguard.interpreter.classes import Instance, ModelledClass
 from gradguard.interpreter.dictionaries import Dictionary
-from gradguard.interpreter.functions import Wrapped
-from gradguard.interpreter.sequences import Sequence
+from gradguard.interpreter.frames import Frame, Scope, Site
+from gradguard.interpreter.functions import Wrapped, underlying
+from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.values import NONE, Arguments, Builtin, Const, Value, constant, is_none
-from gradguard.library import modes, modules, operations, optimizers
-from gradguard.library.operands import tensors_in
-from gradguard.library.session import session
-from gradguard.library.tensors import Tensor
+from gradguard.library import modes
+from gradguard.library.nn import module as nn_module
+from gradguard.library.state import torch_state
+from gradguard.library.tensor import operations
+from gradguard.library.tensor.operands import operand_tensors
+from gradguard.library.tensor.tensors import Tensor
+from gradguard.library.training import optimizers
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
@@ -39,6 +44,9 @@ class Block(Value):
             self.leave()
             m.path = after
 
+    def only_when(self, m: Machine, guard: Guard) -> Value | None:
+        return None if self.enter or self.leave else self
+
 
 def plain_block(m: Machine, owner: Instance, args: Arguments) -> Value:
     return Block()
@@ -58,7 +66,7 @@ def optional(value: Value | None) -> Value | None:
 
 
 def one_or_all(m: Machine, values: list[Value]) -> Value:
-    return values[0] if len(values) == 1 else Sequence(m, "tuple", values)
+    return values[0] if len(values) == 1 else SequenceValue(m, "tuple", values)
 
 
 def invoke(m: Machine, receiver: Value, name: str, args: Arguments | None = None) -> Value:
@@ -69,6 +77,42 @@ def invoke(m: Machine, receiver: Value, name: str, args: Arguments | None = None
     result = method.call(m, args or Arguments())
     m.node = node
     return result
+
+
+def defines(owner: Value, name: str) -> bool:
+    """Whether the user wrote this method, decorated or not."""
+    return isinstance(owner, Instance) and underlying(owner.cls.lookup(name) or NONE) is not None
+
+
+def return_site(m: Machine, owner: Instance, *methods: str) -> Site:
+    """The last `return` of the first of these that the user wrote; else the current site."""
+    caller = m.site()
+    for function in filter(None, (underlying(owner.cls.lookup(name) or NONE) for name in methods)):
+        frame = Frame(function.module, Scope(function.closure, m.path), caller.frame)
+        frame.function, frame.site = function, caller if caller.is_placed else None
+        return Site(_last_return(function.node), frame)
+    return caller
+
+
+def _last_return(function: ast.AST) -> ast.AST:
+    def returns(node: ast.AST) -> Iterator[ast.Return]:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.Return) and not isinstance(child.value, ast.Constant | None):
+                yield child
+            elif not isinstance(child, ast.FunctionDef | ast.expr):
+                yield from returns(child)
+
+    return max(returns(function), key=lambda node: node.lineno, default=function)
+
+
+def optimizer_for(m: Machine, trained: Value) -> Value:
+    """One that a framework makes, for a network or for a list of parameters."""
+
+    def listed(option: Value) -> Value:
+        is_network = nn_module.is_any_network(option)
+        return invoke(m, option, "parameters") if is_network else option
+
+    return optimizers.OPTIMIZER.call(m, Arguments([for_each_option(m, trained, listed)]))
 
 
 def proxy(m: Machine, inner: Instance, own: dict[str, Value]) -> Instance:
@@ -83,12 +127,20 @@ def unwrapped(value: Value) -> Value:
     return value.attrs.get("__wrapped__", value) if isinstance(value, Instance) else value
 
 
+def take_over(m: Machine, network: Value, stays_on_cpu: bool = False) -> None:
+    """A framework may move a network, cast it, and wrap it for several devices."""
+    state = torch_state(m)
+    state.watches_gradients = state.may_cast = True
+    if not stays_on_cpu:
+        nn_module.forget_device(m, network)
+
+
 def clip_held(m: Machine, optimizer: Value, limit: Value) -> Value:
     """Clips the gradients of all that an optimizer holds."""
 
     def clip(option: Value) -> Value:
         known = optimizers.optimizer_of(m, option)
-        held = Sequence(m, "list", known.parameters(m) if known else ())
+        held = SequenceValue(m, "list", known.parameters(m) if known else ())
         return optimizers.clip(m, Arguments([held, limit]))
 
     return for_each_option(m, optimizer, clip)
@@ -105,13 +157,12 @@ def is_mixed(m: Machine, precision: Value | None) -> Guard:
 
 
 def autocast(m: Machine, when: Guard) -> modes.Mode:
-    state = session(m)
-    return modes.Mode(state, "autocast", m.logic.either(when, state.autocast))
+    return modes.casting(m, m.logic.either(when, torch_state(m).autocast))
 
 
 def run_in_mixed_precision(m: Machine, network: Value, when: Guard) -> None:
     """Its forward runs under autocast, and what it returns is cast back, which copies."""
-    if not (when and isinstance(network, Instance) and modules.is_module(network)):
+    if not (when and isinstance(network, Instance) and nn_module.is_module(network)):
         return
     original = network.attr(m, "forward")
 
@@ -124,8 +175,8 @@ def run_in_mixed_precision(m: Machine, network: Value, when: Guard) -> None:
 def _cast(m: Machine, result: Value) -> Value:
     def cast(value: Value) -> Value:
         if isinstance(value, Tensor):
-            return operations.derive(m, "float", tensors_in(m, value))
-        if isinstance(value, Sequence):
+            return operations.derive(m, "float", operand_tensors(m, value))
+        if isinstance(value, SequenceValue):
             value = value.copy(m)
             value.entries = [(_cast(m, part), guard) for part, guard in value.entries]
         elif isinstance(value, Dictionary):

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from gradguard.findings import FixPlan
 from gradguard.hazards import Carrier, Delay, Event, Hazard, Piece
-from gradguard.rules.phrases import quote
 from gradguard.rules.plans import parts
+from gradguard.rules.wording.phrases import quote
 
 _DETACHED = {
     "tensor": "{0} = {0}.detach()",
@@ -19,25 +19,25 @@ _DETACHED = {
 
 
 def step_before_backward(hazard: Hazard) -> Iterator[FixPlan]:
-    leeway, backward = hazard.leeway, hazard.backward
-    limit, is_proven = leeway.limit, not hazard.assumptions
+    evidence, backward = hazard.evidence, hazard.backward
+    limit, is_proven = evidence.limit, not hazard.assumptions
     if backward and limit and limit.suffices:
         yield parts.limit_backward(backward, limit, safe=limit.is_exact and is_proven)
     yield from parts.detach(hazard, "this loss no longer trains what made it")
-    redo = list(parts.redo(hazard, f"behind {quote(hazard.blame.code)}"))
-    delay = list(_delay(hazard, leeway.delay, backward)) if backward and leeway.delay else []
-    yield from delay + redo if leeway.delay and leeway.delay.is_exact else redo + delay
+    redo = list(parts.redo(hazard, f"after {quote(hazard.blame.code)}"))
+    delay = list(_delay(hazard, evidence.delay, backward)) if backward and evidence.delay else []
+    yield from delay + redo if evidence.delay and evidence.delay.keeps_order else redo + delay
     if backward and hazard.observed:
         step, anchor = parts.side_by_side(hazard.blame, backward)
-        title = f"Move {quote(step.code)} behind the backward (it also applies that gradient)"
+        title = f"Move {quote(step.code)} after the backward (it also applies that gradient)"
         yield parts.move(title, [step], "after", anchor.span)
 
 
 def _delay(hazard: Hazard, delay: Delay, backward: Event) -> Iterator[FixPlan]:
-    limit = hazard.leeway.limit if delay.needs_limit else None
+    limit = hazard.evidence.limit if delay.needs_limit else None
     moved = parts.listed(piece.code for piece in delay.statements)
     is_in_loop = delay.behind.line < delay.statements[0].span.line <= delay.behind.end_line
-    title = f"Move {moved} behind {'the loop' if is_in_loop else quote(delay.backward)}"
+    title = f"Move {moved} after {'the loop' if is_in_loop else quote(delay.backward)}"
     is_safe = delay.is_exact and not hazard.assumptions
     spans = {"statements": parts.spans(delay.statements), "after": (delay.behind,)}
     options = {"condition": delay.condition} if delay.condition else {}
@@ -50,7 +50,11 @@ def _delay(hazard: Hazard, delay: Delay, backward: Event) -> Iterator[FixPlan]:
     elif delay.needs_limit:
         title += " (one step then applies the gradients of both)"
         is_safe = False
-    if not delay.is_exact and (limit or not delay.needs_limit):
+    if delay.unfollowed and (limit or not delay.needs_limit):
+        title += f" (check that the new order suits {quote(delay.unfollowed)})"
+    elif delay.keeps_order and not delay.is_exact and (limit or not delay.needs_limit):
+        title += " (check that no hook, and no code that was not run, needs the new values)"
+    elif not delay.is_exact and (limit or not delay.needs_limit):
         title += " (what runs in between sees the old values)"
     elif limit and not is_safe:
         title += parts.OTHERS_GET_NOTHING
@@ -58,20 +62,20 @@ def _delay(hazard: Hazard, delay: Delay, backward: Event) -> Iterator[FixPlan]:
 
 
 def _stale_graph(hazard: Hazard) -> Iterator[FixPlan]:
-    leeway = hazard.leeway
-    if leeway.logged:
-        title = f"Add up {quote(leeway.logged.code + '.item()')} (the sum becomes a plain number)"
-        yield parts.call_method(title, "item", [leeway.logged])
-    if carrier := leeway.carrier:
+    evidence = hazard.evidence
+    if evidence.logged:
+        title = f"Add up {quote(evidence.logged.code + '.item()')} (the sum becomes a plain number)"
+        yield parts.call_method(title, "item", [evidence.logged])
+    if carrier := evidence.carrier:
         if carrier.resets:
             title = (
                 f"Call {parts.listed(carrier.resets)} after each backward (the state starts anew)"
             )
             yield parts.insert(title, "\n".join(carrier.resets), "after", carrier.place)
         yield _cut_off(carrier)
-    redo = list(parts.redo(hazard, "into the loop"))
+    redo = list(parts.redo(hazard, "inside the loop"))
     detach = list(parts.detach(hazard, "no gradient flows into the older graph"))
-    yield from redo + detach if leeway.redo and leeway.redo.is_needed else detach + redo
+    yield from redo + detach if evidence.redo and evidence.redo.is_needed else detach + redo
 
 
 def _cut_off(carrier: Carrier) -> FixPlan:
@@ -96,7 +100,7 @@ def _backward_twice(hazard: Hazard) -> Iterator[FixPlan]:
     if not earlier:
         return
     first, second = parts.side_by_side(earlier, later)
-    if hazard.leeway.is_same_loss and first != second:
+    if hazard.evidence.is_same_loss and first != second:
         title = f"Remove the second backward, {quote(second.code)} (the loss counts once)"
         yield FixPlan("remove", title, False, {"statement": (second.span,)})
     yield from parts.detach(hazard, "the first loss no longer trains what made it")
@@ -110,7 +114,7 @@ def _backward_twice(hazard: Hazard) -> Iterator[FixPlan]:
     if first != second and _is_plain_backward(first) and _is_plain_backward(second):
         title = "Merge the two backwards into one, on the sum of the losses"
         yield FixPlan("merge", title, False, {"first": (first.span,), "second": (second.span,)})
-    title = f"Keep the graph in {quote(earlier.code)} (the gradients of both backwards add up)"
+    title = f"Pass `retain_graph=True` to {quote(earlier.code)} (both backwards' gradients add up)"
     yield FixPlan("argument", title, False, {"call": (earlier.span,)}, keep)
 
 

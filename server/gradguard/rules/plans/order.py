@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from gradguard.findings import FixPlan
 from gradguard.hazards import Event, Hazard
-from gradguard.rules.phrases import quote
 from gradguard.rules.plans import parts
+from gradguard.rules.wording.phrases import quote
 
 
 def _step_without_grad(hazard: Hazard) -> Iterator[FixPlan]:
@@ -18,11 +18,11 @@ def _step_without_grad(hazard: Hazard) -> Iterator[FixPlan]:
     early_step, backward = parts.side_by_side(hazard.blame, hazard.backward)
     effect = "(the step gets a gradient to apply)"
     if parts.comes_before(early_step.span, backward.span):
-        title = f"Move {quote(early_step.code)} behind {quote(backward.code)} {effect}"
+        title = f"Move {quote(early_step.code)} after {quote(backward.code)} {effect}"
         yield parts.move(title, [early_step], "after", backward.span)
     early_clear, backward = parts.side_by_side(hazard.clear, hazard.backward)
     if parts.comes_before(clear.span, step.span):
-        title = f"Move {quote(clear.code)} behind {quote(step.code)} {effect}"
+        title = f"Move {quote(clear.code)} after {quote(step.code)} {effect}"
         yield parts.move(title, [clear], "after", step.span)
     if parts.comes_before(backward.span, early_clear.span):
         title = f"Move {quote(early_clear.code)} before {quote(backward.code)} {effect}"
@@ -31,19 +31,19 @@ def _step_without_grad(hazard: Hazard) -> Iterator[FixPlan]:
 
 def _missing_zero_grad(hazard: Hazard) -> Iterator[FixPlan]:
     effect = "gradients no longer add up over steps"
-    yield from _clear_before(hazard, hazard.leeway.first_backward, effect)
+    yield from _clear_before(hazard, hazard.evidence.first_backward, effect)
     if clear := _clear_of(hazard):
         title = f"Add {quote(clear)} after the step ({effect})"
         yield parts.insert(title, clear, "after", hazard.blame.span)
 
 
 def _gradient_leak(hazard: Hazard) -> Iterator[FixPlan]:
-    leeway = hazard.leeway
-    own = hazard.earlier_backward if hazard.observed else leeway.first_backward
+    evidence = hazard.evidence
+    own = hazard.earlier_backward if hazard.observed else evidence.first_backward
     yield from _clear_before(hazard, own, "the other loss's gradient is dropped")
     yield from parts.detach(hazard, "the other loss no longer trains what made it")
-    if hazard.backward and leeway.limit:
-        yield parts.limit_backward(hazard.backward, leeway.limit)
+    if hazard.backward and evidence.limit:
+        yield parts.limit_backward(hazard.backward, evidence.limit)
 
 
 def _clear_before(hazard: Hazard, backward: Event | None, effect: str) -> Iterator[FixPlan]:
@@ -77,7 +77,7 @@ def _misplaced_clip(hazard: Hazard) -> Iterator[FixPlan]:
 def _scheduler_before_step(hazard: Hazard) -> Iterator[FixPlan]:
     if hazard.step:
         schedule, step = parts.side_by_side(hazard.blame, hazard.step)
-        title = f"Move {quote(schedule.code)} behind the optimizer's step (the first rate is used)"
+        title = f"Move {quote(schedule.code)} after the optimizer's step (the first rate is used)"
         yield parts.move(title, [schedule], "after", step.span)
 
 
@@ -88,19 +88,24 @@ def _anomaly_mode(hazard: Hazard) -> Iterator[FixPlan]:
 
 def _clear_of(hazard: Hazard) -> str:
     receiver, argument = _step_parts(hazard.blame)
-    optimizer = hazard.leeway.optimizer or (argument if "scale" in receiver else receiver)
+    optimizer = hazard.evidence.optimizer or (argument if _is_scaler(receiver) else receiver)
     return f"{optimizer}.zero_grad()" if optimizer else ""
 
 
 def _unscale_for(step: Event) -> str:
     scaler, optimizer = _step_parts(step)
-    return f"{scaler}.unscale_({optimizer})" if "scale" in scaler and optimizer else ""
+    return f"{scaler}.unscale_({optimizer})" if _is_scaler(scaler) and optimizer else ""
 
 
 def _unscale_from(hazard: Hazard) -> str:
     scaler, found, _ = (hazard.backward.code if hazard.backward else "").partition(".scale(")
-    optimizer = hazard.leeway.optimizer
+    optimizer = hazard.evidence.optimizer
     return f"{scaler}.unscale_({optimizer})" if found and optimizer else ""
+
+
+def _is_scaler(receiver: str) -> bool:
+    """A run has only the text to tell `scaler.step(optimizer)` from `optimizer.step(closure)`."""
+    return "scale" in receiver
 
 
 def _step_parts(step: Event) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from gradguard.findings import FixPlan, Span
 from gradguard.hazards import Event, Hazard, Limit, Piece
-from gradguard.rules.phrases import quote
+from gradguard.rules.wording.phrases import quote
 
 Planner = Callable[[Hazard], Iterator[FixPlan]]
 Side = Literal["before", "after"]
@@ -36,12 +36,14 @@ def limit_backward(backward: Event, limit: Limit, safe: bool = False) -> FixPlan
 
 
 def detach(hazard: Hazard, effect: str) -> Iterator[FixPlan]:
-    if ties := hazard.leeway.ties:
-        yield call_method(f"Detach {listed(p.code for p in ties)} ({effect})", "detach", ties)
+    if detach_points := hazard.evidence.detach_points:
+        yield call_method(
+            f"Detach {listed(p.code for p in detach_points)} ({effect})", "detach", detach_points
+        )
 
 
 def redo(hazard: Hazard, when: str) -> Iterator[FixPlan]:
-    if found := hazard.leeway.redo:
+    if found := hazard.evidence.redo:
         verb = "Move" if len(found.unused) == len(found.statements) else "Redo"
         title = f"{verb} {quote(found.statements[0].code)} {when} (it then sees the new weights)"
         places = {
@@ -62,7 +64,7 @@ def side_by_side(first: Event, second: Event) -> tuple[Piece, Piece]:
 def made_by_a_framework(hazard: Hazard) -> set[Span]:
     """The places that stand for a backward or a step which the user's code does not call."""
     events = (hazard.backward, hazard.earlier_backward, hazard.step, hazard.clear)
-    return {e.span for e in events if e and e.code.startswith(("return", "def ", "async def "))}
+    return {e.span for e in events if e and e.is_implicit}
 
 
 def comes_before(first: Span, second: Span) -> bool:

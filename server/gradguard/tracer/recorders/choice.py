@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import torch
 
+from gradguard.tracer.errors import print_message
 from gradguard.tracer.recorders import Recorder
 from gradguard.tracer.recorders.fast import FastRecorder
 from gradguard.tracer.recorders.portable import PortableRecorder
-from gradguard.tracer.shield import say
 from gradguard.tracer.tensors import C, storage_id
 from gradguard.tracer.writes import WriteLog
 
@@ -17,18 +17,19 @@ def start_recorder(log: WriteLog, wanted: str | None) -> Recorder:
         try:
             return _tested_fast_recorder(log)
         except Exception as error:
-            if wanted == "fast":
-                cause = f"{type(error).__name__}: {error}".splitlines()[0]
-                say(f"the fast recorder fails its self-test ({cause}); using the portable one")
+            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            print_message(
+                f"the fast recorder fails its self-test ({cause}); using the portable one"
+            )
     return PortableRecorder(log)
 
 
 def _tested_fast_recorder(log: WriteLog) -> Recorder:
     with C.DisableTorchFunction(), C._DisableTorchDispatch(), torch.inference_mode(False):
-        expected = _exercise()
+        expected = _run_test_writes()
         recorder = FastRecorder(log)
         try:
-            tensor = _exercise()
+            tensor = _run_test_writes()
             if tensor._version != expected._version or not torch.equal(tensor, expected):
                 raise AssertionError("it changes a result")
             if log.versions_of(storage_id(tensor)) != set(range(tensor._version)):
@@ -36,11 +37,13 @@ def _tested_fast_recorder(log: WriteLog) -> Recorder:
         except BaseException:
             recorder.stop()
             raise
+        finally:
+            log.clear()  # the program will use the same addresses
     recorder.switch(True)  # leaving those guards has put the thread's old keys back
     return recorder
 
 
-def _exercise() -> torch.Tensor:
+def _run_test_writes() -> torch.Tensor:
     """One write of each kind that the recorder treats in its own way. Draws no random number."""
     tensor = torch.ones(3, dtype=torch.float32, device="cpu")
     other = torch.arange(3, dtype=torch.float32, device="cpu")

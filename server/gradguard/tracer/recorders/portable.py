@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.utils import _python_dispatch as modes
 
+from gradguard.tracer.errors import print_once, strip_tracer_frames
 from gradguard.tracer.patches import Patches
 from gradguard.tracer.recorders.targets import Targets, targets_of
-from gradguard.tracer.shield import leave_no_trace, say
 from gradguard.tracer.tensors import C
 from gradguard.tracer.writes import WriteLog
 
@@ -24,7 +24,6 @@ class PortableRecorder:
     def __init__(self, log: WriteLog) -> None:
         self._mode = _Mode(log)
         self._patches = Patches()
-        self._warned = False
         if not hasattr(modes.TorchDispatchMode, "ignore_compile_internals"):
             self._patches.observe(torch, "compile", before=self._warn)
         self._mode.__enter__()  # type: ignore[no-untyped-call]
@@ -46,9 +45,9 @@ class PortableRecorder:
             self._mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]
 
     def _warn(self, *_: object, **__: object) -> None:
-        if not self._warned:
-            self._warned = True
-            say("with this version of torch, tracing may disable torch.compile or miss bugs in it")
+        print_once(
+            "with this version of torch, tracing may disable torch.compile or miss bugs in it"
+        )
 
 
 class _Mode(modes.TorchDispatchMode):
@@ -70,7 +69,7 @@ class _Mode(modes.TorchDispatchMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        call, targets, bumps_in_its_parts = _facts(func)
+        call, targets, bumps_in_its_parts = _operator_info(func)
         if targets is not None and self.log is not None:
             for tensor in targets.among(args, kwargs):
                 self.log.record(tensor, targets.operation, sys._getframe().f_back)
@@ -85,12 +84,12 @@ class _Mode(modes.TorchDispatchMode):
                 # TorchScript had wrapped this number in a tensor, and torch unwrapped it for us.
                 dtype = torch.float64 if isinstance(args[0], float) else None
                 return call(torch.tensor(args[0], dtype=dtype, device="cpu"), *args[1:], **kwargs)
-            leave_no_trace(error)
+            strip_tracer_frames(error)
             raise
 
 
 @cache
-def _facts(operator: Any) -> tuple[Any, Targets | None, bool]:
+def _operator_info(operator: Any) -> tuple[Any, Targets | None, bool]:
     if type(operator).__name__ != "OpOverload":
         return operator, None, False
     if (targets := targets_of(operator._schema)) is None:

@@ -1,12 +1,12 @@
-"""Watches the calls that clear, scale, clip and apply gradients, and reports the lapses."""
+"""Watches the calls that clear, scale, clip and apply gradients, and tells the ledger of them."""
 
 from __future__ import annotations
 
-import math
 import sys
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -17,40 +17,60 @@ from torch.nn.utils import clip_grad
 from torch.optim import lr_scheduler
 from torch.optim.optimizer import Optimizer
 
-from gradguard.gradients import Act, Lapse
-from gradguard.hazards import Event, Hazard
-from gradguard.tracer import intent, names, places, stacks
-from gradguard.tracer.history import Backward, Happening, History, Moment
+from gradguard.gradients.records import (
+    NORM_THAT_ONLY_MEASURES,
+)
+from gradguard.tracer import errors, stacks
+from gradguard.tracer.clock import Backward, Clock, SimpleEvent, TracedEvent
+from gradguard.tracer.errors import catch_internal_errors, print_once
 from gradguard.tracer.patches import Patches
 from gradguard.tracer.reporter import Reporter
-from gradguard.tracer.shield import confessed, shielded
-from gradguard.tracer.watchers.book import Book, Known, parameters_of
+from gradguard.tracer.watchers.gradient_sync import (
+    GradientSync,
+    OptimizerKey,
+    parameters_of,
+)
+from gradguard.tracer.watchers.silent_hazards import SilentHazards
+from gradguard.tracer.watchers.steps_by_hand import StepsByHand
 from gradguard.tracer.writes import WriteLog
 
-_NO_LIMIT = 1e9  # clipping at such a norm only measures it
-_DROPPED_BATCHES = 2  # at the start of a run, before its first real step
 
-
-class _Thread(threading.local):
+class _ThreadState(threading.local):
     """Threads that train side by side would confuse one ledger, so each has its own."""
 
-    book: Book | None = None
+    by_hand: StepsByHand | None = None
     scaled = False  # the next backward starts from a scaled loss
     scale: float | None = None  # as the program last asked for it
     stepped = False
 
+    def __init__(self, new_sync: Callable[[], GradientSync]) -> None:
+        self._new_sync = new_sync
+
+    @cached_property
+    def sync(self) -> GradientSync:
+        return self._new_sync()
+
 
 class GradientWatcher:
     def __init__(
-        self, history: History, log: WriteLog, reporter: Reporter, patches: Patches
+        self,
+        clock: Clock,
+        log: WriteLog,
+        reporter: Reporter,
+        on_step: Callable[[Optimizer, stacks.Stack], object],
+        on_measure: Callable[[], object],
+        patches: Patches,
     ) -> None:
-        self._history = history
+        self._on_step = on_step
+        self._on_measure = on_measure  # by a clip that only measures
+        self._clock = clock
         self._log = log
-        self._reporter = reporter
-        self._optimizers: dict[int, Known] = {}
-        self._allowances: dict[object, float] = {}  # how often a step may still find no gradient
-        self._thread = _Thread()
-        self._books: weakref.WeakSet[Book] = weakref.WeakSet()
+        self._report = SilentHazards(clock, reporter).report
+        self._optimizers: dict[int, OptimizerKey] = {}
+        self._thread = _ThreadState(self._new_sync)
+        self._syncs: weakref.WeakSet[GradientSync] = weakref.WeakSet()
+        errors.after_failed_call.append(self._forget_history)
+        patches.on_undo(lambda: errors.after_failed_call.remove(self._forget_history))
         patches.observe(Optimizer, "add_param_group", after=self._group_added)
         patches.observe(Optimizer, "zero_grad", after=self._optimizer_cleared)
         patches.observe(torch.nn.Module, "zero_grad", after=self._module_cleared)
@@ -63,155 +83,163 @@ class GradientWatcher:
             patches.observe(updating, "__enter__", before=self._scheduled)
         for name in ("clip_grad_norm_", "clip_grad_value_"):
             patches.observe(clip_grad, name, self._clipping, self._clipped, prepare=_listed)
+        if hasattr(torch.nn.utils, name := "clip_grads_with_norm_"):  # the second half of a clip
+            patches.observe(torch.nn.utils, name, self._clipping, self._clipped, prepare=_listed)
+        self._capture_began = 0  # a tick
+        self._training_graphs: weakref.WeakSet[object] = weakref.WeakSet()
+        patches.observe(torch.cuda.CUDAGraph, "capture_begin", before=self._capturing)
+        patches.observe(torch.cuda.CUDAGraph, "capture_end", after=self._captured)
+        patches.observe(torch.cuda.CUDAGraph, "replay", after=self._replayed)
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether the backward that begins now starts from a loss that a scaler has scaled."""
+        return self._thread.scaled
+
+    def before_filling(self, leaves: list[Tensor]) -> None:
+        thread = self._thread
+        if len(self._syncs) > 1:  # another thread may be using their gradients
+            thread.by_hand = None
+            return
+        thread.by_hand = thread.by_hand or StepsByHand(self._log, self._report)
+        thread.by_hand.before_backward(leaves)
+
+    def after_filling(self, backward: Backward, leaves: list[Tensor]) -> None:
+        self._thread.sync.nearest_to_loss = list(map(id, leaves))
+        if self._thread.by_hand:
+            self._thread.by_hand.after_backward(backward, leaves)
 
     def before_backward(self, backward: Backward) -> None:
-        self._book().before_backward(backward, self._thread.scaled, self._optimizers)
+        self._thread.sync.before_backward(backward, self._thread.scaled, self._optimizers)
 
     def after_backward(self, backward: Backward) -> None:
         thread = self._thread
         scaled, thread.scaled, thread.scale = thread.scaled, False, None
-        self._book().after_backward(backward, scaled)
+        thread.sync.after_backward(backward, scaled)
 
-    def before_step(self, optimizer: Optimizer, step: Happening) -> None:
+    def before_step(self, optimizer: Optimizer, step: TracedEvent) -> bool:
+        """Whether the step is skipped, as one of a steady loop."""
         self._thread.stepped = True
-        self._book().step(step, self._known(optimizer))
+        self._on_step(optimizer, step.stack)
+        return self._thread.sync.step(step, self._key_of(optimizer))
 
-    def accept(self, optimizer: Optimizer) -> None:
+    def accept_changes(self, optimizer: Optimizer) -> None:
         """Torch's own code has changed these gradients; any other change counts as by hand."""
-        if not (book := self._book()).is_dozing:
-            book.accept(parameters_of(optimizer))
+        if not (sync := self._thread.sync).is_skipping:
+            sync.accept_changes(parameters_of(optimizer))
 
-    def lose_track(self, optimizer: Optimizer) -> None:
-        self._book().lose_track(self._known(optimizer))
-
-    @shielded
+    @catch_internal_errors
     def _group_added(self, _: object, optimizer: Optimizer, *__: object, **___: object) -> None:
-        self._known(optimizer, born=_in_torchs_constructor())
+        self._key_of(optimizer, is_new=_in_torchs_constructor())
 
-    @shielded
-    def _optimizer_cleared(self, _: object, optimizer: Optimizer, *__: Any, **___: Any) -> None:
-        self._book().clear_optimizer(self._now(), self._known(optimizer))
+    @catch_internal_errors
+    def _optimizer_cleared(
+        self, _: object, optimizer: Optimizer, *__: object, **___: object
+    ) -> None:
+        self._thread.sync.clear_optimizer(self._now(), self._key_of(optimizer))
 
-    @shielded
-    def _module_cleared(self, _: object, module: torch.nn.Module, *__: Any, **___: Any) -> None:
-        self._book().clear_module(self._now(), module, self._optimizers)
+    @catch_internal_errors
+    def _module_cleared(
+        self, _: object, module: torch.nn.Module, *__: object, **___: object
+    ) -> None:
+        self._thread.sync.clear_module(self._now(), module, self._optimizers)
 
-    @shielded
+    @catch_internal_errors
     def _scaled(self, _: object, scaler: GradScaler, *__: object, **___: object) -> None:
         self._thread.scaled = scaler.is_enabled()
 
-    @shielded
+    @catch_internal_errors
     def _scale_read(self, scale: float, *_: object) -> None:
         self._thread.scale = scale
 
-    @shielded
-    def _unscaling(self, scaler: GradScaler, optimizer: Any) -> None:
+    @catch_internal_errors
+    def _unscaling(self, scaler: GradScaler, optimizer: Optimizer) -> None:
         if scaler.is_enabled():
-            self._book().unscale(self._now(), parameters_of(optimizer))
+            self._thread.sync.unscale(self._now(), parameters_of(optimizer))
 
-    @shielded
-    def _unscaled(self, _: object, scaler: GradScaler, optimizer: Any) -> None:
+    @catch_internal_errors
+    def _unscaled(self, _: object, scaler: GradScaler, optimizer: Optimizer) -> None:
         if scaler.is_enabled():
-            self.accept(optimizer)
+            self.accept_changes(optimizer)
 
-    @shielded
+    @catch_internal_errors
     def _scaler_stepping(self, *_: object, **__: object) -> None:
         self._thread.stepped = False
 
-    @shielded
-    def _scaler_stepped(self, _: Any, __: Any, optimizer: Any, *___: Any, **____: Any) -> None:
+    @catch_internal_errors
+    def _scaler_stepped(
+        self, _: object, __: object, optimizer: object, *___: object, **____: object
+    ) -> None:
         # The scaler skips a step whose gradients overflowed. The program did ask for it.
         if not self._thread.stepped and isinstance(optimizer, Optimizer):
-            self._book().step(self._now(), self._known(optimizer))
+            self.before_step(optimizer, self._now())
 
-    @shielded
+    @catch_internal_errors
     def _scheduled(self, updating: Any) -> None:
         optimizer = updating.o.optimizer
         if isinstance(optimizer, Optimizer) and not _in_torchs_constructor():
-            self._book().schedule(self._now(), self._known(optimizer))
+            self._thread.sync.schedule(self._now(), self._key_of(optimizer))
 
-    @shielded
+    @catch_internal_errors
     def _clipping(self, parameters: Any, *args: Any, **kwargs: Any) -> None:
         limit = args[0] if args else kwargs.get("max_norm", kwargs.get("clip_value"))
         tensors = [parameters] if isinstance(parameters, Tensor) else parameters
         if not isinstance(limit, int | float) or not isinstance(tensors, list):
             return
         if self._thread.scale and limit >= self._thread.scale / 100:
-            self._book().unscale(self._now(), tensors)  # the limit was scaled to match
-        if limit < _NO_LIMIT:
-            self._book().clip(self._now(), tensors, self._optimizers)
+            self._thread.sync.unscale(self._now(), tensors)  # the limit was scaled to match
+        if limit < NORM_THAT_ONLY_MEASURES:
+            self._thread.sync.clip(self._now(), tensors, self._optimizers)
+        else:
+            self._on_measure()
 
-    @shielded
+    @catch_internal_errors
     def _clipped(self, _: object, parameters: Any, *__: object, **___: object) -> None:
-        if isinstance(parameters, Tensor | list) and not (book := self._book()).is_dozing:
-            book.accept([parameters] if isinstance(parameters, Tensor) else parameters)
+        if isinstance(parameters, Tensor | list) and not (sync := self._thread.sync).is_skipping:
+            sync.accept_changes([parameters] if isinstance(parameters, Tensor) else parameters)
 
-    def _book(self) -> Book:
-        book = self._thread.book
-        if book is None:
-            book = self._thread.book = Book(self._log, self._lapse, lambda: len(self._books) > 1)
-            self._books.add(book)
-        return book
+    @catch_internal_errors
+    def _capturing(self, *_: object, **__: object) -> None:
+        self._capture_began = self._clock.now
 
-    def _known(self, optimizer: Optimizer, born: bool = False) -> Known:
+    @catch_internal_errors
+    def _captured(self, _: object, graph: object) -> None:
+        if any(backward.fills for backward in self._clock.backwards(after=self._capture_began)):
+            self._training_graphs.add(graph)
+
+    @catch_internal_errors
+    def _replayed(self, _: object, graph: object) -> None:
+        """Such a graph refills the gradients with no call into torch."""
+        if graph in self._training_graphs and not self._thread.sync.is_suspended:
+            print_once("the replays of a CUDA graph are not checked, only its capture")
+            self._forget_history()
+            self._thread.sync.suspend()
+
+    def _new_sync(self) -> GradientSync:
+        sync = GradientSync(self._log, self._report, lambda: len(self._syncs) > 1)
+        self._syncs.add(sync)
+        return sync
+
+    def _forget_history(self) -> None:
+        """After events that went unseen. A new ledger takes the gradients it finds for unknown."""
+        for optimizer_key in list(self._optimizers.values()):
+            optimizer_key.creating_thread = None
+        self._syncs.clear()
+        self._thread = _ThreadState(self._new_sync)
+
+    def _key_of(self, optimizer: Optimizer, is_new: bool = False) -> OptimizerKey:
         key = id(optimizer)
-        if (known := self._optimizers.get(key)) is None:
+        if (optimizer_key := self._optimizers.get(key)) is None:
             optimizers = self._optimizers
             reference = weakref.ref(optimizer, lambda _: optimizers.pop(key, None))
-            known = optimizers[key] = Known(reference, threading.get_ident() if born else None)
-        return known
+            optimizer_key = optimizers[key] = OptimizerKey(
+                reference, threading.get_ident() if is_new else None
+            )
+        optimizer_key.thread = threading.get_ident()
+        return optimizer_key
 
-    def _now(self) -> Moment:
-        return Moment(self._history.now, stacks.capture(sys._getframe(3)))  # past our own frames
-
-    def _is_meant(self, clear: Act, step: stacks.Stack) -> bool:
-        key = clear.site, stacks.identity(step)
-        if key not in self._allowances:
-            if intent.is_idle_for_now(clear.event.stack, step):
-                self._allowances[key] = math.inf
-            else:
-                conditional = intent.is_conditional(clear.event.stack, step)
-                self._allowances[key] = _DROPPED_BATCHES if conditional else 0
-        self._allowances[key] -= 1
-        return self._allowances[key] >= 0
-
-    def _lapse(self, lapse: Lapse) -> None:
-        stack = lapse.blame.event.stack
-        # After an error of ours the ledger may have missed the very event that it complains of.
-        if confessed or not stack or self._reporter.has_blamed(stack, lapse.rule):
-            return
-        if lapse.rule == "step-without-grad" and lapse.clear and self._is_meant(lapse.clear, stack):
-            return
-        recent = self._history.backwards()
-        anchor = lapse.backward.event if lapse.backward else recent[-1] if recent else None
-
-        def event(act: Act | None) -> Event | None:
-            if act is None or not act.event.stack:
-                return None
-            iteration = self._history.iteration(act.event.tick, anchor) if anchor else None
-            return places.event(act.event.stack, iteration)
-
-        shapes: list[tuple[int, ...]] = []
-
-        def is_parameter(tensor: Tensor) -> bool:
-            if id(tensor) == lapse.parameter:
-                shapes.append(tuple(tensor.shape))
-            return id(tensor) == lapse.parameter
-
-        hazard = Hazard(
-            lapse.rule,
-            event(lapse.blame) or places.event(stack),
-            lapse.variant,
-            tensor=names.find(is_parameter).text if lapse.parameter else "",
-            backward=event(lapse.backward),
-            earlier_backward=event(lapse.earlier_backward),
-            step=event(lapse.step),
-            earlier_step=event(lapse.earlier_step),
-            clear=event(lapse.clear),
-            observed=True,
-            shape=shapes[0] if shapes else None,
-        )
-        self._reporter.report(hazard, blamed=stack)
+    def _now(self) -> SimpleEvent:
+        return SimpleEvent(self._clock.now, stacks.capture(sys._getframe(3)))  # past our own frames
 
 
 def _listed(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

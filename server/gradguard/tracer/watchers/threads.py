@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from gradguard.tracer.patches import Patches
 from gradguard.tracer.recorders import Recorder
@@ -19,7 +18,7 @@ def watch_threads(
     def ends(*_: object) -> None:
         recorder.switch(False)
 
-    def fails(failure: Any) -> None:
+    def fails(failure: threading.ExceptHookArgs) -> None:
         if failure.exc_value is not None:
             explain(failure.exc_value)
 
