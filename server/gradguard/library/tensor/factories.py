@@ -200,7 +200,12 @@ def for_each(name: str) -> Model:
                 for column in columns[1:]
             ]
             call = Arguments([tensor, *rest], args.keywords)
-            results.add(m, op_dispatch.call_row(m, op_table.method, name, call))
+            tape = torch_state(m).tape
+            start, result = tape.time, op_dispatch.call_row(m, op_table.method, name, call)
+            node = operations.node_of(result) if isinstance(result, tensors.Tensor) else None
+            if node and node.time > start:  # the method saves a number as a tensor; these do not
+                node.slots = [slot for slot in node.slots if slot.variable]
+            results.add(m, result)
 
         for position, (tensor, guard) in enumerate(targets.entries):
             m.under(guard, one, position, tensor)
