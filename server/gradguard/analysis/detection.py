@@ -208,7 +208,7 @@ class HazardDetector:
         for failures in causes.values():
             failures = [f for f in failures if f[0].node.time > explained_before]
             # Where the checkpoint is optional, the error without it is the plainer story.
-            failures.sort(key=lambda failure: failure[0].recomputation is not None)
+            failures.sort(key=lambda failure: bool(_checkpoint_variant(failure[0])))
             failures = [f for f in failures if not self.logic.is_lost(f[1])] or failures[:1]
             total = FALSE
             for _, when, _ in failures:
@@ -303,7 +303,7 @@ class HazardDetector:
         hazard = Hazard(
             "untracked-write" if silent else "inplace-on-saved",
             event(_blamed_site(write)),
-            variant=write.variant or ("checkpoint" if slot.recomputation else ""),
+            variant=write.variant or _checkpoint_variant(slot),
             tensor=written_name(write),
             save=save_of(slot),
             write=event(write.site),
@@ -315,7 +315,7 @@ class HazardDetector:
         applied = [b for b in self.state.tape.backwards if slot.node.time < b.time < write.time]
         return hazard._replace(
             rule="step-before-backward",
-            variant="fused" if silent else "",
+            variant="checkpoint" if slot.is_read_again else "fused" if silent else "",
             earlier_backward=event(applied[-1].site) if applied else None,
         )
 
@@ -439,3 +439,7 @@ def _first_reuse(backward: Backward, failing: Node, earlier: Backward) -> tuple[
                     return node, target
                 leads.add(node)
     return None
+
+
+def _checkpoint_variant(slot: Slot) -> str:
+    return "recomputed" if slot.is_read_again else "checkpoint" if slot.recomputation else ""

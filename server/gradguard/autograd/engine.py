@@ -103,7 +103,8 @@ class Engine:
         for node, guard in backward.reach.items():
             for slot in node.slots:
                 when = logic.both(logic.both(guard, slot.when), self._used(slot, leads, targets))
-                if not when or slot.variable is None or slot.recomputation or not slot.curvature:
+                is_recomputed = slot.recomputation or slot.is_read_again
+                if not when or slot.variable is None or is_recomputed or not slot.curvature:
                     continue
                 edges = [(node, TRUE)] if slot.role == "output" else slot.variable.history.edges
                 result.edges += [(target, logic.both(when, g)) for target, g in edges]
@@ -233,7 +234,7 @@ class Engine:
 
 
 def is_silent(slot: Slot, write: Write) -> bool:
-    return write.counter is not slot.counter
+    return write.counter is not slot.counter or slot.is_read_again
 
 
 def _views_behind(variable: AutogradTensor, user: Node) -> Iterator[AutogradTensor]:

@@ -149,6 +149,7 @@ class Slot:
         "counter",
         "curvature",
         "is_direct",
+        "is_read_again",
         "memory",
         "needs_gpu",
         "node",
@@ -174,6 +175,7 @@ class Slot:
     counter: object
     used_by: tuple[str, ...]  # the operands whose gradient depends on the saved values
     is_direct: bool  # it sees `tensor.data = ...`
+    is_read_again: bool  # by a checkpoint's second run, which takes whatever value it has then
     needs_gpu: bool  # the CPU's kernel may not save it
     # A node stands for a whole call, of which a backward with `inputs=` may run only a part. These
     # operands, or "result", can get their gradient without this slot.

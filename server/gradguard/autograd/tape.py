@@ -264,6 +264,7 @@ class Tape:
         if self.recomputed_slots is not None:
             self.recomputed_slots.append(slot)
         slot.used_by, slot.is_direct, slot.apart_from, slot.curvature = used_by, is_direct, (), 1
+        slot.is_read_again = False
         if variable is not None:
             slot.variable, slot.memory, slot.counter = variable, variable.memory, variable.counter
             slot.role = role

@@ -1,8 +1,8 @@
 """A saved tensor is changed where the version counter does not see it.
 
 In its hazard, `blame` is the write. It has `save`, and may have `backward`, and the variant
-"checkpoint", "collective", "library" or "ddp". In "gradient", `save` is an addition that shares a
-gradient.
+"checkpoint" (the write is inside one), "recomputed" (it comes after one), "collective", "library" or
+"ddp". In "gradient", `save` is an addition that shares a gradient.
 """
 
 from __future__ import annotations
@@ -15,11 +15,12 @@ from gradguard.rules.wording.phrases import code, mention, saved_value, the_back
 from gradguard.rules.wording.story import blamed, needing, saving, story_event
 
 _SILENT = "torch cannot see this write, so the gradient is silently wrong"
-_IN_CHECKPOINT = "inside a checkpoint "
+_WHERE = {"checkpoint": "inside a checkpoint ", "recomputed": "because of a checkpoint "}
 _NOT_COUNTED = {
     "": "a write through `.data` or a NumPy array is not counted",
     "library": "this call writes through `.data`, and such a write is not counted",
     "checkpoint": "inside a non-reentrant checkpoint it does not compare the counts",
+    "recomputed": "a checkpoint redoes its forward pass in backward, and checks only its arguments",
     "collective": "a collective such as `all_reduce` writes its result without being counted",
 }
 
@@ -36,7 +37,7 @@ def _word(hazard: Hazard) -> Wording:
         return _of_shared_gradient(hazard, hazard.save.event)
     return Wording(
         f"{code(hazard.blame)} changes {value}, which {the_backward(hazard)} still needs; "
-        + _IN_CHECKPOINT * (hazard.variant == "checkpoint")
+        + _WHERE.get(hazard.variant, "")
         + _SILENT,
         [
             saving(hazard),

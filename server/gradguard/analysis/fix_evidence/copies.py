@@ -32,6 +32,8 @@ def find_saved_expressions(index: EvaluationIndex, write: Write) -> tuple[tuple[
             is_inside = any(call.is_same_code(slot.site) for call in list(cause.site.stack())[1:])
             if slot.role == "gradient" or (slot.site is not slot.node.site and is_inside):
                 return (), False  # a checkpoint would write to the copy of its input
+            if slot.is_read_again:
+                return (), False  # the second run would copy the new value
             is_result = slot.role == "output"
             uses = _results(index, slot, cause) if is_result else _operands(index, slot)
             if not uses:

@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from gradguard.autograd.graph import Slot, Write, behind, next_memory_number
+from gradguard.autograd.tape import Tape
 from gradguard.guards import FALSE, TRUE, Guard
 from gradguard.hazards import Role
 from gradguard.interpreter.frames import Site
@@ -89,7 +90,7 @@ class _Recomputation:
 
 
 def checkpoint(m: Machine, args: Arguments) -> Value:
-    """The inside is computed again in the backward, so a later write harms only the inputs."""
+    """The inside is computed again in the backward, so a later write harms only what it reads."""
     keywords = {k: v for k, v in args.keywords.items() if k not in _OPTIONS}
     inputs, tape = Arguments(args.positional[1:], keywords, args.open), torch_state(m).tape
     function, site = args.first(m, "function"), m.site()
@@ -111,9 +112,15 @@ def checkpoint(m: Machine, args: Arguments) -> Value:
         mode = modes.Mode(tape, "recomputed_slots", slots)
     else:
         mode = modes.unchecked_saves(m)
+    first_inside = next_memory_number()
     result = Wrapped(function, mode).call(m, inputs)
+    given = {tensor.memory for tensor, _ in sources}
+    # An outer checkpoint may compute again what this one reads.
+    is_outermost = tape.recomputation is None and tape.recomputed_slots is None
     for slot in slots:
-        slot.until = tape.time
+        slot.until, memory = tape.time, slot.memory
+        if is_outermost and memory and memory.number < first_inside and memory not in given:
+            _read_again(tape, slot)
     for tensor, guard in operand_tensors(m, result) if node else ():
         joint = tape.node(site, "checkpoint", {"input": [(tensor, TRUE), (entry, is_reentrant)]})
         if not any(tensor.memory is source.memory for source, _ in sources):
@@ -122,6 +129,12 @@ def checkpoint(m: Machine, args: Arguments) -> Value:
     if m.surely(is_reentrant) and not is_fed and _are_known(m, inputs):
         _drop_graph(m, result, inputs, site)
     return result
+
+
+def _read_again(tape: Tape, slot: Slot) -> None:
+    """Torch checks a checkpoint's inputs, but not the weights and others that it finds itself."""
+    kept = tape.keep(slot.node, slot.variable, slot.when, slot.role, slot.used_by)
+    kept.is_read_again, kept.needs_gpu = True, slot.needs_gpu
 
 
 def _are_known(m: Machine, inputs: Arguments) -> bool:
