@@ -83,6 +83,13 @@ PILES = {
     "record": loop(
         after=change("seen.append((loss, 1))", "seen.append((loss.detach(), 1))"), start="seen = []"
     ),
+    "average-from-the-first-loss": loop(
+        after=change(
+            "mean = loss if mean is None else 0.9 * mean + 0.1 * loss",
+            "mean = loss if mean is None else (0.9 * mean + 0.1 * loss).detach()",
+        ),
+        start="mean = None",
+    ),
 }
 WITHOUT_A_FIX = {
     "numpy-follows": loop("loss = loss + out.detach().numpy().std()"),

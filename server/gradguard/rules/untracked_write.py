@@ -1,8 +1,8 @@
 """A saved tensor is changed where the version counter does not see it.
 
 In its hazard, `blame` is the write. It has `save`, and may have `backward`, and the variant
-"checkpoint" (the write is inside one), "recomputed" (it comes after one), "collective", "library" or
-"ddp". In "gradient", `save` is an addition that shares a gradient.
+"checkpoint" (the write is inside one), "recomputed" (it comes after one), "collective", "library"
+or "ddp". In "gradient", `save` is an addition that shares a gradient.
 """
 
 from __future__ import annotations

@@ -135,20 +135,16 @@ def _was_freed(cut: Cut, backward: Backward, but_by: ast.AST | None = None) -> b
 
 def _serves_another_backward(root: Root, cut: Cut, backward: Backward) -> bool:
     """Without the cut, both would run through one graph, and the first would free it."""
-    provenance, seen = root.provenance, set[object]()
+
+    def is_other_cut(version: Version) -> bool:
+        made = version.derivation
+        return bool(made and made.cut and Cut(made, []).site.node is not cut.site.node)
+
     others = (each for each in root.backwards if each.site.key() != backward.site.key())
-    pending = [
-        v for b in others if root.logic.both(b.when, backward.when) for v in provenance.loss(b)
-    ]
-    while pending:
-        version = pending.pop()
-        if (made := version.derivation) is cut.derivation:
-            return True
-        is_stopped = made and made.cut and Cut(made, []).site.node is not cut.site.node
-        if not is_stopped and (made or version.value) not in seen:
-            seen.add(made or version.value)
-            pending += provenance.sources(version)
-    return False
+    together = (each for each in others if root.logic.both(each.when, backward.when))
+    losses = (version for each in together for version in root.provenance.loss(each))
+    way = root.provenance.walk(losses, skip=is_other_cut)
+    return any(version.derivation is cut.derivation for version in way)
 
 
 def _is_only_way(root: Root, cut: Cut, backward: Backward) -> bool:

@@ -52,7 +52,6 @@ class Root:
         ]
         self.refused: set[ast.AST] = set()  # the backwards that raise
         self.explained: set[Leaf] = set()  # a cut has been blamed for these
-        self._cuts: dict[Backward, list[Cut]] = {}
         self._held: dict[Optimizer, set[Leaf]] = {}
 
     @cached_property
@@ -114,9 +113,7 @@ class Root:
 
     def cuts_of(self, leaves: set[Leaf], backward: Backward) -> list[Cut]:
         """Those on the way to its loss that have one of these behind them."""
-        if backward not in self._cuts:
-            self._cuts[backward] = self.provenance.cuts_before(backward)
-        cuts = self._cuts[backward]
+        cuts = self.provenance.cuts_before(backward)
         if leaves.isdisjoint(leaves_behind(edge for cut in cuts for edge in cut.edges)):
             return []
         return [cut for cut in cuts if not leaves.isdisjoint(leaves_behind(cut.edges))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from gradguard import limits
@@ -39,6 +39,9 @@ class Version(NamedTuple):
     when: Guard  # the paths on which that did
 
 
+Skip = Callable[[Version], bool]  # leaves a value out of a walk, and what is only behind it
+
+
 class Cut(NamedTuple):
     """An operation that was handed a graph, and gave a value without it."""
 
@@ -65,17 +68,20 @@ class Provenance:
         self._state = state
         self._both = state.logic.both
         self._inputs: dict[Derivation, list[Version]] = {}
+        self._cuts: dict[Backward, list[Cut]] = {}
 
     def cuts_before(self, backward: Backward) -> list[Cut]:
         """Those that any value on the way to its loss came through, the latest first."""
-        return self.cuts(self.loss(backward))
+        if backward not in self._cuts:
+            self._cuts[backward] = self.cuts(self.loss(backward))
+        return self._cuts[backward]
 
     def loss(self, backward: Backward) -> list[Version]:
         return self.operand(backward.derivation, "outputs") if backward.derivation else []
 
-    def cuts(self, starts: Iterable[Version]) -> list[Cut]:
+    def cuts(self, starts: Iterable[Version], skip: Skip | None = None) -> list[Cut]:
         found = []
-        for version in self.walk(starts):
+        for version in self.walk(starts, skip=skip):
             made = version.derivation
             if made and made.cut and (cut := self.cut_of(made)):
                 found.append(cut)
@@ -83,15 +89,7 @@ class Provenance:
 
     def last_cuts(self, starts: Iterable[Version]) -> list[Cut]:
         """For values with no graph: the cuts after which none came back. The latest is first."""
-        pending, seen, found = list(starts), set[object](), list[Cut]()
-        while pending:
-            version = pending.pop()
-            if not version.edges and (key := version.derivation or version.value) not in seen:
-                seen.add(key)
-                pending += self.sources(version)
-                if (made := version.derivation) and made.cut and (cut := self.cut_of(made)):
-                    found.append(cut)
-        return sorted(found, key=lambda cut: -cut.derivation.number)
+        return self.cuts(starts, skip=lambda version: bool(version.edges))
 
     def cut_of(self, made: Derivation) -> Cut | None:
         edges = made.hidden or [edge for each in self.inputs(made) for edge in each.edges]
@@ -162,13 +160,15 @@ class Provenance:
                 pending += item.frozen_parts() if isinstance(item, SequenceValue) else ()
         return drawn
 
-    def walk(self, starts: Iterable[Version], since: float = 0) -> Iterator[Version]:
+    def walk(
+        self, starts: Iterable[Version], since: float = 0, skip: Skip | None = None
+    ) -> Iterator[Version]:
         """These and all that they were computed from, but for what is older than `since`."""
         pending, seen = list(starts), set[object]()
         while pending:
             version = pending.pop()
             made = version.derivation
-            if (key := made or version.value) in seen:
+            if (key := made or version.value) in seen or (skip and skip(version)):
                 continue
             seen.add(key)
             if made is None or made.time >= since or made.operation == derivations.AS_TENSOR:
