@@ -249,3 +249,12 @@ def test_a_stop_in_a_thread_ends_the_program(tmp_path):
     done = gradguard_run(tmp_path, "--stop-after", "2", "main.py")
     assert (done.returncode, done.stdout) == (0, "closed\n")
     assert done.stderr == "gradguard: no findings in 2 backwards; stopped by --stop-after\n"
+
+
+def test_nothing_is_printed_on_the_line_of_a_progress_bar(tmp_path):
+    pytest.importorskip("tqdm")
+    silent = OVERWRITE.replace("y +=", "y.data +=")
+    write(tmp_path, main=f"import tqdm\nbar = tqdm.tqdm(total=2)\n{silent}bar.refresh()\n")
+    stderr = gradguard_run(tmp_path, "--fail-on-findings", "main.py").stderr
+    assert "it/s]\nerror[untracked-write]" in stderr
+    assert "it/s]\ngradguard: 1 finding" in stderr

@@ -54,10 +54,16 @@ def report_internal_error(error: Exception) -> None:
     raise error  # the user's signal handler interrupted us, say with a time limit
 
 
-def print_message(message: str) -> None:
+def print_lines(text: str) -> None:
+    """An open tqdm bar leaves the cursor at the end of its line, even in a pipe or a file."""
     with contextlib.suppress(AttributeError, OSError, ValueError):  # no standard error
-        sys.stderr.write(f"gradguard: {message}\n")
+        bars = getattr(getattr(sys.modules.get("tqdm"), "tqdm", None), "_instances", None)
+        sys.stderr.write("\n" + text.removeprefix("\n") if bars else text)
         sys.stderr.flush()
+
+
+def print_message(message: str) -> None:
+    print_lines(f"gradguard: {message}\n")
 
 
 def print_once(message: str) -> None:

@@ -9,7 +9,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from gradguard.reports import json_report
-from gradguard.tracer.errors import print_message
+from gradguard.tracer.errors import print_lines, print_message
 from gradguard.tracer.report_file import ReportFile, Summary, with_paths
 
 if TYPE_CHECKING:
@@ -66,8 +66,7 @@ class FindingOutput:
         from gradguard.reports import map_report
 
         data = (self.report and self.report.gradient_map()) or self._map
-        with contextlib.suppress(AttributeError, OSError, ValueError):  # no standard error
-            sys.stderr.write(map_report.render(data or {}))
+        print_lines(map_report.render(data or {}))
 
     def totals(self) -> tuple[int, Summary]:
         """The number of findings and the summary: the whole run's, if it has a report."""
@@ -82,11 +81,9 @@ def record_line(traced: TracedFinding) -> dict[str, Any]:
 
 
 def _print(traced: TracedFinding) -> None:
-    stream = sys.stderr
     with contextlib.suppress(AttributeError, OSError, ValueError):  # no standard error
-        on_terminal = getattr(stream, "isatty", bool)()
+        on_terminal = getattr(sys.stderr, "isatty", bool)()
         text = traced.text(colour=on_terminal and not os.environ.get("NO_COLOR"))
         rank = "" if traced.rank is None else f"gradguard: on rank {traced.rank}\n"
-        # A progress bar may have left the cursor in the middle of a line.
-        stream.write(("\n" if on_terminal else "") + rank + text)
-        stream.flush()
+        # On a terminal, the program's standard output may have left the cursor in mid-line too.
+        print_lines(("\n" if on_terminal else "") + rank + text)

@@ -371,11 +371,15 @@ class Survey:
         frame, mask = stacks.user_frame(sys._getframe()), 0
         if frame is None or not self._active:
             return 0
+        lists = {}
         for name, value in names.variables_of(frame).items():
             if type(value) is dict and type(group := value.get("params")) in (list, tuple):
                 mask |= self._facts.leaves.mask(_plain(group))
-            has_parameters = type(value) is list and value and type(value[0]) is Parameter
-            if has_parameters and name in source.forgotten_groups(frame.f_code):
+            elif type(value) is list and value and type(value[0]) is Parameter:
+                lists[name] = value
+        forgotten = source.forgotten_groups(frame.f_code) if lists else ()
+        for name, value in lists.items():
+            if name in forgotten:
                 mask |= self._facts.leaves.mask(_plain(value))
         return mask
 
