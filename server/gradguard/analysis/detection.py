@@ -27,7 +27,7 @@ from gradguard.library.state import TorchState, event_of
 from gradguard.library.tensor.operands import reachable_tensors
 
 if TYPE_CHECKING:
-    from gradguard.analysis.untrained import Found
+    from gradguard.analysis.untrained import Facts, Found
 
 Cause = Write | Backward
 _BETWEEN_CALLS = "nothing resets it between two calls of `{}`"
@@ -92,12 +92,17 @@ class HazardDetector:
             return []
         from gradguard.analysis import discards, untrained
 
-        facts = untrained.Facts(state, self.synthetic_calls, self._assumptions)
         path, m.path = m.path, TRUE
         try:
-            return [*untrained.find(facts), *discards.DiscardSearch(facts).find()]
+            return [*untrained.find(self._facts), *discards.DiscardSearch(self._facts).find()]
         finally:
             m.path = path
+
+    @cached_property
+    def _facts(self) -> Facts:
+        from gradguard.analysis.untrained import Facts
+
+        return Facts(self.state, self.synthetic_calls, self._assumptions)
 
     def _is_moot(self, hazard: Hazard) -> bool:
         """Whether mending a reported cause may well mend this too."""
@@ -202,6 +207,8 @@ class HazardDetector:
         for slot, when, cause in backward.failures:
             if slot.node.site.node in self._refused_writes:
                 continue  # torch never makes that node
+            if self._is_kept_until_last_pass(slot.node, cause, backward):
+                continue
             causes.setdefault((cause.site.node, type(cause)), []).append((slot, when, cause))
         explained_before = 0.0
         blamed_slots: set[Slot] = set()
@@ -251,6 +258,18 @@ class HazardDetector:
                 yield Detection(
                     hazard, backward.site, backward.synthetic_call, backward, slot, cause, reuse
                 )
+
+    def _is_kept_until_last_pass(self, node: Node, cause: Cause, backward: Backward) -> bool:
+        """A loop decides `retain_graph` anew in each pass, for a graph that was made before it.
+
+        That is how one writes "all but the last", in more ways than we can tie to the loop's end.
+        """
+        if not (isinstance(cause, Backward) and cause in backward.previous):
+            return False
+        if cause.retains in (FALSE, backward.retains):
+            return False
+        loops = self._facts.loops_around(backward.site)
+        return bool(loops) and loops[-1] not in self._facts.loops_around(node.site)
 
     def _may_never_coincide(self, fails: Guard, backward: Backward, cause: Cause) -> bool:
         """It fails only sometimes, and the backward's own test may rule out just those times."""

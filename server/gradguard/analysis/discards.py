@@ -214,6 +214,9 @@ class DiscardSearch:
             is_before = position < last
             if is_before != windows.stands_before(_site(clear), _site(backward)):
                 continue  # it belongs to another pass
+            before = log[start + 1 : position] if is_before else []
+            if any(self._applies_first(each, clear, left - rest, step) for each in before):
+                continue
             if windows.clears_within(self._facts, clear, backward, step, skipped, is_before):
                 # Each optimizer may clear its own part of the backward.
                 if not (left - rest).isdisjoint(step.leaves):
@@ -221,6 +224,14 @@ class DiscardSearch:
                 if not (left := rest) and blamed is not None:
                     return last, blamed, place
         return None
+
+    def _applies_first(
+        self, other: Logged, clear: Logged, cleared: set[Hashable], step: Logged
+    ) -> bool:
+        """Whenever the clear runs, a step on another line has applied what the window gathered."""
+        if other.kind != "step" or not other.entry or _site(other).key() == _site(step).key():
+            return False
+        return cleared <= {*other.leaves} and not self._logic.without(clear.when, other.when)
 
     def _loops_reach(self, each: Logged, loops: list[ast.AST]) -> bool:
         """A step after the loop applies only what is left over."""

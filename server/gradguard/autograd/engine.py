@@ -52,7 +52,7 @@ class Engine:
         logic, tape = self.logic, self.tape
         backward = tape.stamp(Backward(), site)
         backward.failures, backward.is_assumed, backward.entry = [], False, None
-        backward.is_across_gap, backward.derivation = False, None
+        backward.is_across_gap, backward.derivation, backward.retains = False, None, retain
         runs = self.runs.setdefault(site.key(), [])
         if len(runs) > limits.EARLIER_RUNS_OF_A_BACKWARD:
             logic.give_up(Reason.OLD_BACKWARDS)

@@ -196,8 +196,10 @@ class Backward(TapeEvent):
         "leaves",
         "previous",
         "reach",
+        "retains",
     )
 
+    retains: Guard  # whether it keeps the graph for another backward
     reach: dict[Node, Guard]  # the nodes that run, nearest to the loss first
     leaves: dict[Leaf, Guard]  # those that get a gradient
     failures: list[tuple[Slot, Guard, Write | Backward]]

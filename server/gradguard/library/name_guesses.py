@@ -104,6 +104,11 @@ def is_data_transform(class_name: str, code: str) -> bool:
     return _has(_DATA_TRANSFORM, class_name) and not re.search(_OF_A_NETWORK, code)
 
 
+def is_whole_model(class_name: str) -> bool:
+    """A class that is called just `Model` or `Net` is given the batch, which has no graph."""
+    return class_name in ("Model", "Net", "Network")
+
+
 def is_dropout_rate(parameter: str) -> bool:
     """A rate that defaults to 0 is there to be set, and a dropout of 0 would hide its write."""
     return "drop" in parameter

@@ -30,7 +30,7 @@ def invented_arguments(
     looks_up = spec.kwarg and rf"{spec.kwarg.arg}(\[|\.get|\.pop)"
     args.open = bool(looks_up and re.search(looks_up, function.text))
     is_helper = not prefilter.is_trained_on(function.name)  # any argument may have the graph
-    gets_graph = is_forward and not _is_of_data_transform(function)
+    gets_graph = is_forward and not _gets_only_data(function)
     for position, parameter in enumerate(
         [*spec.posonlyargs, *spec.args, *spec.kwonlyargs][skipped:]
     ):
@@ -70,10 +70,12 @@ def invented_arguments(
     return args
 
 
-def _is_of_data_transform(function: Function) -> bool:
+def _gets_only_data(function: Function) -> bool:
     cls = function.owner
     if not (cls and cls.node and cls.source):
         return False
+    if function.name == "forward" and name_guesses.is_whole_model(cls.name):
+        return True
     return name_guesses.is_data_transform(cls.name, cls.source.code(cls.node))
 
 

@@ -11,7 +11,7 @@ from gradguard import limits
 from gradguard.autograd.graph import Backward, Derivation, Edge, Leaf, behind
 from gradguard.guards import Guard
 from gradguard.hazards import CutKind
-from gradguard.interpreter.choice import Choice
+from gradguard.interpreter.choice import Choice, options_of
 from gradguard.interpreter.dictionaries import Dictionary
 from gradguard.interpreter.frames import Site
 from gradguard.interpreter.sequences import SequenceValue
@@ -123,6 +123,8 @@ class Provenance:
                     yield value
             elif not isinstance(value, Unknown):
                 yield from () if isinstance(value, Symbol) or _is_option(value) else (value,)
+            elif _was_given_graph(value):
+                yield value
             elif value.formula or value.base is not value:
                 pending += self.sources(version)
             elif self._is_plain(value, drawn):
@@ -223,6 +225,14 @@ class Provenance:
         graph = getattr(value, "tag", None)
         edges: list[Edge] = [(graph.node, graph.requires)] if isinstance(graph, roles.Graph) else []
         return Version(value, self._state.derivations.get(value), edges, at, when)
+
+
+def _was_given_graph(value: Unknown) -> bool:
+    """After `out[:, :2] *= scale`, any part of `out` may have a graph that its source had not."""
+    holders = (value, *roles.owners(value))
+    items = (item for holder in holders for item in holder.items.values())
+    options = (option for item in items for option, _ in options_of(item))
+    return any(isinstance(each, Tensor) and each.history.requires for each in options)
 
 
 def _arguments_of_call(value: Unknown) -> list[Value] | None:

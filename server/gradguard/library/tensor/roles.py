@@ -126,7 +126,7 @@ def weights_of(m: Machine, network: Unknown, is_sure: bool = True) -> Tensor:
         role.weights.name = "parameters()"
         role.weights.history.born_under = TRUE
         torch_state(m).guessed_weights.append(role.weights)
-        for owner in _owners(network):
+        for owner in owners(network):
             if whole := known(owner).weights:  # frozen or trained along with the whole
                 role.trained = known(owner).trained
                 edges: list[Edge] = [(role.weights.leaf(), whole.history.requires)]
@@ -144,7 +144,7 @@ def covered_by(m: Machine, tensor: Tensor) -> list[Tensor]:
         weights
         for weights in torch_state(m).guessed_weights
         if weights is tensor
-        or (isinstance(weights.owner, Unknown) and network in _owners(weights.owner))
+        or (isinstance(weights.owner, Unknown) and network in owners(weights.owner))
     ]
 
 
@@ -181,11 +181,11 @@ def mark_all_gradients_unknown(m: Machine) -> None:
         optimizer.mark_gradients_unknown(m)
 
 
-def _owners(value: Unknown) -> list[Unknown]:
-    owners: list[Unknown] = []
-    while isinstance(value.owner, Unknown) and value.owner not in owners:
-        owners.append(value := value.owner)
-    return owners
+def owners(value: Unknown) -> list[Unknown]:
+    found: list[Unknown] = []
+    while isinstance(value.owner, Unknown) and value.owner not in found:
+        found.append(value := value.owner)
+    return found
 
 
 # An item comes right after its call, however late the program first looks at it.
