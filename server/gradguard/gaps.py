@@ -43,6 +43,7 @@ class Reason(Enum):
     SUMMARISED_LOOP = "this counted loop costs too much to follow pass by pass"
     DROPPED_PASSES = "the later passes of this loop were not made"
     IDLE_LOOP = "this loop took long and touched no tensor, so it was ended early"
+    EARLY_ITEMS = "these items were computed all at once, where the program computes each when due"
     LONG_PERIOD = "the first iterations are taken to come before this period is over"
 
     # Values and conditions

@@ -57,6 +57,9 @@ RECURSION = 5
 # Python frames that the interpreter itself may use.
 PYTHON_STACK = 12_000
 
+# The most statements in a `try` that is there to find out whether an attribute or a key exists.
+PROBE_STATEMENTS = 3
+
 # Loops
 
 # Passes of a loop of unknown length. The third is made only if the second trained in a new place.

@@ -41,6 +41,10 @@ PROGRAMS = [
     program(Reason.UNKNOWN_BASE, "class A(trainkit.Base): pass  # gap", "A()"),
     program(Reason.UNKNOWN_OPERATION, "nn.functional.not_in_any_table(w)  # gap"),
     program(Reason.SKIPPED_ASSERT, "assert w.mul_(2).all()  # gap"),
+    program(
+        Reason.EARLY_ITEMS,
+        "for loss in (w.exp().sum() * n for n in (1, 2)): loss.backward()  # gap",
+    ),
     program(Reason.UNHANDLED_SYNTAX, "match args.sizes:", "    case [a, b]: pass  # gap"),
     program(Reason.REJECTED_FILE, "import os  # gap", "def name(): return os.name"),
     program(Reason.REJECTED_FUNCTION, "def f(x):  # gap", "    def inner(): pass", "    x += 1"),

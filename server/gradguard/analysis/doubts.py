@@ -63,6 +63,8 @@ class Doubts:
         """`old` is the node of an earlier iteration that this one builds on."""
         node, when = slot.node, backward.when
         yield from self._about_mode(node, when)
+        if old is not None or slot.role in ("weight", "buffer"):
+            yield from self._about_order([node, cause])
         needed_by = [edge for name in slot.used_by for edge in node.operands.get(name, ())]
         leaves = _leaves_behind(needed_by or node.edges)
         if backward.leaves.keys() - leaves:  # else freezing them would leave the loss no graph
@@ -88,6 +90,7 @@ class Doubts:
         entries = (silent.blame, *silent.other_entries().values())
         events = sorted(map(event_of, entries), key=lambda each: each.time)
         yield from self._about_limits(events[0].time, events[-1].time, events)
+        yield from self._about_order(events)
         if isinstance(silent.parameter, Leaf):
             runs_backward = silent.rule in ("step-without-grad", "misplaced-clip")
             yield from self._about_gradient(
@@ -107,6 +110,12 @@ class Doubts:
                 maker = wrapper.made_by[0]
                 name = f"`{name}`" if (name := maker.qualified or maker.name) else "a wrapper"
                 yield Doubt(f"{name} does not change what it wraps", False)
+
+    def _about_order(self, events: list[TapeEvent]) -> Iterator[Doubt]:
+        """What a generator was made to do ahead of time may really come after the rest."""
+        for since, until in self._state.machine.out_of_order:
+            if len({since < each.time <= until for each in events}) > 1:
+                yield Doubt("", is_likely=True)
 
     def _about_limits(
         self, since: float, until: float, events: Iterable[TapeEvent]

@@ -202,6 +202,8 @@ class RootRunner:
         self._gatherer.begin_root()
         m.appends.clear()
         m.loop_items.clear()
+        m.generators.clear()
+        m.out_of_order.clear()
         m.gaps[:] = [gap for gap in m.gaps if gap.reason is Reason.FORGOTTEN_ENTRIES]  # these last
         state.tape.log = [] if self._hover_notes else None
         self._called, caller = {}, SyntheticCaller(state)

@@ -7,6 +7,7 @@ guard of the code that is running. Libraries plug in through `Host`; nothing her
     repeated_calls                       stands in for a long call that is made again
     host                                 what a library must provide
     statements, expressions, names       the meaning of each piece of syntax
+    exceptions                           those that a program expects
     definitions, functions, classes      `def` and `class`, calls and instances
     frames, modules, outline             scopes and sites; imports, which are run lazily
     values, symbols                      constants; values known only by identity

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gradguard import limits
@@ -21,6 +22,7 @@ from gradguard.interpreter.classes import Class, Instance, Property, StaticMetho
 from gradguard.interpreter.dictionaries import Dictionary, fill
 from gradguard.interpreter.functions import Function, Generator, Partial, Wrapped
 from gradguard.interpreter.loops import Enumerate, Range, Transposed, Zip
+from gradguard.interpreter.modules import Globals
 from gradguard.interpreter.names import delete_attr
 from gradguard.interpreter.sequences import Lazy, SequenceValue
 from gradguard.interpreter.symbols import Formula, Scalar, Symbol, Unknown, key_of, setting
@@ -61,8 +63,9 @@ class Iterator(Value):
         self.taken += 1
         iterable = m.contents(self.iterable)
         if isinstance(iterable, Lazy):
-            iterable = self.iterable = m.collect(iterable)
+            iterable = self.iterable = m.ahead_of_time(partial(m.collect, iterable))
         if isinstance(iterable, SequenceValue):
+            m.note_early_items(iterable)
             return iterable.item(m, Const(self.taken - 1))
         if isinstance(iterable, Unknown):
             return iterable.part("")
@@ -151,6 +154,15 @@ def _get_attr(m: Machine, args: Arguments) -> Value:
     return for_each_option(m, args.get(1) or m.unknown(), one)
 
 
+def attribute_at_path(m: Machine, owner: Value, path: Value) -> Value:
+    """For a dotted name, as `attrgetter` takes."""
+    if not isinstance(text := constant(path), str):
+        return m.unknown()
+    for name in filter(None, text.split(".")):
+        owner = owner.item(m, Const(int(name))) if name.isdecimal() else owner.attr(m, name)
+    return owner
+
+
 def _set_attr(m: Machine, args: Arguments) -> Value:
     owner, value = args.first(m), args.get(2) or m.unknown()
     return for_each_option(m, args.get(1) or m.unknown(), lambda n: set_named(m, owner, n, value))
@@ -161,7 +173,16 @@ def set_named(m: Machine, owner: Value, name: Value, value: Value) -> None:
         owner.set_attr(m, text, value)
     elif isinstance(owner, Instance):
         owner.open = True
+        _forget_tensors(m, owner)
         owner.put(m, _computed_name(name), value)
+
+
+def _forget_tensors(m: Machine, owner: Instance) -> None:
+    """A name that we cannot tell may be that of any tensor which is not registered."""
+    for name, slot in list(owner.attrs.items()):
+        options = (value for value, _ in options_of(slot))
+        if name.isidentifier() and any(v.merges and not getattr(v, "kind", "") for v in options):
+            owner.put(m, name, m.unknown())
 
 
 def _computed_name(name: Value) -> str:
@@ -232,9 +253,7 @@ def _reversed(m: Machine, args: Arguments) -> Value:
 
 def _sorted(m: Machine, args: Arguments) -> Value:
     result = m.collect(args.first(m)).copy(m, "list")
-    kinds = {type(constant(value)) for value in result.frozen_parts()}
-    if not args.keywords and kinds in ({int}, {str}):
-        result.entries.sort(key=lambda entry: constant(entry[0]))
+    result.sort(m, args)
     return result
 
 
@@ -254,15 +273,18 @@ def _map(m: Machine, args: Arguments) -> Value:
 
 
 def _filter(m: Machine, args: Arguments) -> Value:
-    function, result = args.first(m), SequenceValue(m, "list")
+    function, source, result = args.first(m), args.get(1) or m.unknown(), SequenceValue(m, "list")
     m.generators.add(result)
 
     def visit(item: Value, _: bool) -> None:
         answer = item if is_none(function) else function.call(m, Arguments([item]))
         result.add(m, item, answer.truth(m))
 
-    (args.get(1) or m.unknown()).each(m, visit)
-    return result
+    def compute() -> SequenceValue:
+        source.each(m, visit)
+        return result
+
+    return m.ahead_of_time(compute, source)
 
 
 def fold(m: Machine, items: Value, total: Value, merge: Callable[[Value, Value], Value]) -> Value:
@@ -289,6 +311,10 @@ def _extreme(choose: Callable[..., Any]) -> Model:
         values: list[Value] | None = args.positional
         if len(args.positional) == 1:
             source = args.positional[0]
+            if isinstance(source, Lazy | Generator):
+                source = m.collect(source)
+            if isinstance(source, SequenceValue):
+                source.sort_keys(m, args)  # the key function may have effects
             values = source.exact(m) if isinstance(source, SequenceValue) else None
         if values and not args.keywords:
             if all(isinstance(constant(value), int | float) for value in values):
@@ -357,6 +383,11 @@ def conversion(function: Callable[..., Any]) -> Model:
     return model
 
 
+def _divide_with_remainder(m: Machine, args: Arguments) -> Value:
+    operands = args.first(m), args.get(1) or m.unknown()
+    return SequenceValue(m, "tuple", [m.binary(name, *operands) for name in ("floordiv", "mod")])
+
+
 def _next(m: Machine, args: Arguments) -> Value:
     def one(source: Value) -> Value:
         if isinstance(source, Instance) and (method := source.method("__next__")):
@@ -423,6 +454,7 @@ MODELS: dict[str, Model] = {
     "classmethod": lambda m, args: StaticMethod(args.first(m), gets_class=True),
     "delattr": _delete_attr,
     "dict": dictionary,
+    "divmod": _divide_with_remainder,
     "enumerate": lambda m, args: Enumerate(args.first(m), args.get(1, "start") or Const(0)),
     "exec": _execute,
     "exit": exit_program,
@@ -430,6 +462,7 @@ MODELS: dict[str, Model] = {
     "float": conversion(float),
     "frozenset": _collection("set"),
     "getattr": _get_attr,
+    "globals": lambda m, args: Globals(m.frame.module),
     "hasattr": _has_attr,
     "id": _identity,
     "int": conversion(int),
@@ -444,7 +477,9 @@ MODELS: dict[str, Model] = {
     "next": _next,
     "pow": lambda m, args: m.binary("pow", args.first(m), args.get(1) or m.unknown()),
     "print": lambda m, args: NONE,
-    "property": lambda m, args: Property(args.first(m, "fget"), args.get(1, "fset")),
+    "property": lambda m, args: Property(
+        args.first(m, "fget"), args.get(1, "fset"), args.get(2, "fdel")
+    ),
     "quit": exit_program,
     "range": _range,
     "repr": lambda m, args: Scalar(OPAQUE),

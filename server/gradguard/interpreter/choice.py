@@ -53,6 +53,9 @@ class Choice(Value):
             return merged
         return self.spread(m, lambda value: value.attr(m, name))
 
+    def bind(self, receiver: Value, owner: Value) -> Value:
+        return Choice([(value.bind(receiver, owner), guard) for value, guard in self.options])
+
     def has_attr(self, m: Machine, name: str) -> Guard:
         return self.where(m, lambda value: value.has_attr(m, name))
 

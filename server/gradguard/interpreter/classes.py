@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from gradguard.guards import FALSE, OPAQUE, TRUE, Guard
-from gradguard.interpreter.choice import Choice, either_or
+from gradguard.interpreter.choice import Choice, either_or, for_each_option
 from gradguard.interpreter.dictionaries import Dictionary, presence
 from gradguard.interpreter.functions import Function, Partial
 from gradguard.interpreter.symbols import Unknown
@@ -21,6 +21,7 @@ from gradguard.interpreter.values import (
     Value,
     Visitor,
     constant,
+    patch,
 )
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from gradguard.source.files import SourceFile
 
 Model = Callable[["Machine", "Instance", Arguments], Value]
+FILL_TUPLE = "<fill>"  # the method of a named tuple that its `__new__` runs
 
 
 class Class(Value):
@@ -64,6 +66,15 @@ class Class(Value):
                 return value
         return None
 
+    def find(self, m: Machine, name: str) -> Value | None:
+        """As `lookup`, with what the program has assigned to the classes of a library."""
+        for cls in self.mro:
+            if patched := m.patches.get(f"{cls.qualified}.{name}"):
+                return patched_or(m, patched, self.lookup(name) or m.unknown(name))
+            if name in cls.attrs:
+                break
+        return self.lookup(name)
+
     def inherits(self, qualified: str) -> bool:
         return any(cls.qualified == qualified for cls in self.mro)
 
@@ -80,8 +91,10 @@ class Class(Value):
         return TRUE if self.lookup(name) else m.logic.variable(OPAQUE)
 
     def set_attr(self, m: Machine, name: str, value: Value) -> None:
-        if not self.qualified:  # models are shared between analyses
-            m.note_change()
+        m.note_change()
+        if self.qualified:  # models are shared between analyses
+            patch(m, self.qualified, name, value)
+        else:
             m.store(self.attrs, name, value, TRUE)
 
     def item(self, m: Machine, index: Value) -> Value:
@@ -94,7 +107,19 @@ class Class(Value):
             callee = Unknown(self.name)
             callee.stands_for_users_code = True
             return m.host.call_unknown(m, callee, args)
-        instance = Instance(m, self)
+        if not self.open and isinstance(new := self.lookup("__new__"), Function):
+            made = new.call(m, args.after(self))
+            return for_each_option(m, made, lambda each: self._finish_new(m, each, args))
+        return self._initialise(m, Instance(m, self), args)
+
+    def _finish_new(self, m: Machine, made: Value, args: Arguments) -> Value:
+        if m.is_unknown(made):
+            return self._initialise(m, Instance(m, self), args)
+        if not (isinstance(made, Instance) and self in made.cls.mro) or made.contents:
+            return made  # another kind of object, or a tuple, which is complete
+        return made.cls._initialise(m, made, args)
+
+    def _initialise(self, m: Machine, instance: Instance, args: Arguments) -> Instance:
         m.objects_built += 1
         m.models_built += bool(self.mro[-1].qualified)
         if self.node:
@@ -154,7 +179,7 @@ class Instance(Value):
         slot = self.attrs.get(name)
         if slot is not None and type(slot) is not Choice and slot is not MISSING:
             return slot
-        inherited = self.cls.lookup(name)
+        inherited = self.cls.find(m, name) if m.patches else self.cls.lookup(name)
         if slot is not None and (value := m.narrow(slot)) is not MISSING:
             if inherited is None:
                 return value
@@ -175,10 +200,25 @@ class Instance(Value):
         inherited = self.cls.lookup(name)
         if isinstance(inherited, Property) and inherited.setter:
             inherited.setter.call(m, Arguments([self, value]))
+        elif isinstance(inherited, Instance) and (setter := inherited.method("__set__")):
+            setter.call(m, Arguments([self, value]))
+        elif name == "__class__" and isinstance(value, Class):
+            self.cls = value
         elif intercept := self.method("__setattr__"):
             intercept.call(m, Arguments([Const(name), value]))
         else:
             self.put(m, name, value)
+
+    def delete_attr(self, m: Machine, name: str) -> None:
+        inherited = self.cls.lookup(name)
+        if isinstance(inherited, Property) and inherited.deleter:
+            inherited.deleter.call(m, Arguments([self]))
+        elif isinstance(inherited, Instance) and (deleter := inherited.method("__delete__")):
+            deleter.call(m, Arguments([self]))
+        else:
+            self.put(m, name, MISSING)
+            if intercept := self.method("__delattr__"):
+                intercept.call(m, Arguments([Const(name)]))
 
     def call(self, m: Machine, args: Arguments) -> Value:
         return (self.method("__call__") or self._absent(m, "__call__")).call(m, args)
@@ -198,7 +238,9 @@ class Instance(Value):
             self.contents.set_item(m, index, value)
 
     def delete_item(self, m: Machine, index: Value) -> None:
-        if self.contents:
+        if method := self.method("__delitem__"):
+            method.call(m, Arguments([index]))
+        elif self.contents:
             self.contents.delete_item(m, index)
 
     def each(self, m: Machine, visit: Visitor) -> None:
@@ -240,6 +282,9 @@ class Instance(Value):
     def within(self, m: Machine, body: Callable[[Value], None]) -> None:
         enter, leave = self.method("__enter__"), self.method("__exit__")
         if not (enter and leave):
+            bases = (m.external(name) for cls in self.cls.mro for name in cls.unread_bases if name)
+            if base := next((each for each in bases if isinstance(each, Builtin)), None):
+                return base.call(m, Arguments(open=True)).within(m, body)
             return m.host.within_unknown(m, Unknown(self.cls.name), body)
         entry, node = m.path, m.node
         body(enter.call(m, Arguments()))
@@ -264,6 +309,8 @@ class Instance(Value):
         inherited = m.narrow(inherited, strict=True)
         if isinstance(inherited, Property):
             return inherited.getter.call(m, Arguments([self]))
+        if isinstance(inherited, Instance) and (getter := inherited.method("__get__")):
+            return getter.call(m, Arguments([self, self.cls]))
         return inherited.bind(self, self.cls)
 
     def _absent(self, m: Machine, name: str) -> Value:
@@ -326,22 +373,30 @@ class Super(Value):
             return value.bind(receiver, cls)
         if name in ("__init__", "__init_subclass__"):
             return Builtin(lambda m, args: NONE)
+        if name == "__new__":
+            return Builtin(allocate)
         if name == "__setattr__":
             return Builtin(lambda m, args: plain_set_attr(m, args.after(receiver)))
+        if name == "__delitem__" and isinstance(receiver, Instance) and receiver.contents:
+            return Method(_delete_item, receiver.contents)
         if isinstance(receiver, Instance) and receiver.contents:
             return receiver.contents.attr(m, name)
         return Unknown(name, OPAQUE, receiver)
 
 
 class Property(Value):
-    __slots__ = ("getter", "setter")
+    __slots__ = ("deleter", "getter", "setter")
 
-    def __init__(self, getter: Value, setter: Value | None = None) -> None:
-        self.getter, self.setter = getter, setter
+    def __init__(
+        self, getter: Value, setter: Value | None = None, deleter: Value | None = None
+    ) -> None:
+        self.getter, self.setter, self.deleter = getter, setter, deleter
 
     def attr(self, m: Machine, name: str) -> Value:
         if name == "setter":
-            return Builtin(lambda m, args: Property(self.getter, args.first(m)))
+            return Builtin(lambda m, args: Property(self.getter, args.first(m), self.deleter))
+        if name == "deleter":
+            return Builtin(lambda m, args: Property(self.getter, self.setter, args.first(m)))
         return self.getter if name == "fget" else Builtin(lambda m, args: self)
 
 
@@ -387,6 +442,26 @@ class ModelledClass(Class):
     def attr(self, m: Machine, name: str) -> Value:
         known = self.lookup(name) or name in ("__name__", "__qualname__")
         return super().attr(m, name) if known else m.external(f"{self.qualified}.{name}")
+
+
+def patched_or(m: Machine, patched: Value, plain: Value) -> Value:
+    """The program's own method on the paths where it has been assigned, else the library's."""
+    return either_or(m, presence(m, patched), m.narrow(patched), plain)
+
+
+def allocate(m: Machine, args: Arguments) -> Value:
+    """`object.__new__`, and that of a named tuple, which fills it."""
+    if not isinstance(cls := args.get(0), Class):
+        return m.unknown()
+    instance = Instance(m, cls)
+    if fill := instance.method(FILL_TUPLE):
+        fill.call(m, args.rest())
+    return instance
+
+
+def _delete_item(m: Machine, container: Value, args: Arguments) -> Value:
+    container.delete_item(m, args.first(m))
+    return NONE
 
 
 def plain_set_attr(m: Machine, args: Arguments) -> Value:

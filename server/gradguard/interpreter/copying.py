@@ -39,6 +39,9 @@ def deep_copy(m: Machine, value: Value, done: dict[Value, Value] | None = None) 
     if isinstance(value, Partial) and isinstance(value.function, Function):
         bound = [deep_copy(m, part, done) for part in value.bound.positional]
         return Partial(value.function, Arguments(bound, value.bound.keywords))
+    if isinstance(value, Instance) and value.overrides("__deepcopy__"):
+        done[value] = value.attr(m, "__deepcopy__").call(m, Arguments([Dictionary(m)]))
+        return done[value]
     if isinstance(value, Unknown) and not value.qualified and not value.is_setting:
         twin: Value = Unknown("", value.kind)
     elif value.merges:

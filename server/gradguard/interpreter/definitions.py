@@ -13,13 +13,14 @@ from gradguard.interpreter.frames import Scope
 from gradguard.interpreter.functions import Function, Partial, Wrapped, underlying
 from gradguard.interpreter.outline import Definition, FunctionDefinition
 from gradguard.interpreter.symbols import Unknown
-from gradguard.interpreter.values import Arguments, Builtin, Value
+from gradguard.interpreter.values import Arguments, Builtin, Const, Value
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
 
 # Bases that add nothing to an instance.
 _INERT_BASES = ("builtins.object", "abc.", "typing.", "typing_extensions.")
+_METACLASS = "<metaclass>"
 
 
 def define_function(m: Machine, node: FunctionDefinition, closure: Scope | None = None) -> Function:
@@ -48,9 +49,15 @@ def define_class(m: Machine, node: ast.ClassDef) -> None:
         statement.target.id
         for statement in node.body
         if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name)
+        if not _is_class_variable(statement.annotation)
     ]
     for method in methods:
         method.owner = cls
+    for name, value in list(cls.attrs.items()):
+        if isinstance(value, Instance) and (hook := value.method("__set_name__")):
+            m.node = node
+            hook.call(m, Arguments([cls, Const(name)]))
+    _apply_metaclass(m, cls, node, methods)
     for base, expression in zip(bases, node.bases, strict=True):
         _inherit(m, cls, base, expression)
     if cls.open and isinstance(implied := m.host.implied_base(m, cls), Class):
@@ -62,6 +69,22 @@ def define_class(m: Machine, node: ast.ClassDef) -> None:
         m.node = node
         (underlying(hook.bind(cls, cls)) or hook).call(m, Arguments([cls], keywords))
     names.bind(m, node.name, _decorate(m, node, cls))
+
+
+def _is_class_variable(annotation: ast.expr) -> bool:
+    kind = annotation.value if isinstance(annotation, ast.Subscript) else annotation
+    return getattr(kind, "attr", getattr(kind, "id", "")) in ("ClassVar", "KW_ONLY")
+
+
+def _apply_metaclass(m: Machine, cls: Class, node: ast.ClassDef, methods: list[Function]) -> None:
+    """One of the program's that builds its classes is not run. It may wrap any method."""
+    for meta in (m.evaluate(each.value) for each in node.keywords if each.arg == "metaclass"):
+        if isinstance(meta, Class) and (meta.lookup("__new__") or meta.lookup("__init__")):
+            cls.attrs[_METACLASS] = Unknown(meta.name)
+    if isinstance(wrapper := cls.lookup(_METACLASS), Unknown):
+        m.give_up(Reason.UNKNOWN_DECORATOR, wrapper.name, node)
+        for method in methods:
+            method.unread_decorator = method.unread_decorator or wrapper
 
 
 def rewrapped(m: Machine, target: ast.expr, value: Unknown) -> Value | None:

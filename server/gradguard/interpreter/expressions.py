@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gradguard import limits
 from gradguard.gaps import Reason
 from gradguard.guards import FALSE, TRUE, Guard
-from gradguard.interpreter import names, strings
+from gradguard.interpreter import exceptions, names, strings
 from gradguard.interpreter.choice import Option, either_or, join, where
 from gradguard.interpreter.dictionaries import Dictionary
 from gradguard.interpreter.frames import Frame, Scope
@@ -72,12 +72,16 @@ def condition(m: Machine, node: ast.expr, size: int = limits.CONDITION_SIZE) -> 
 def _attribute(m: Machine, node: ast.Attribute) -> Value:
     owner = m.evaluate(node.value)
     m.node = node
+    if m.frame.probes and exceptions.lacks_attribute(m, owner, node.attr):
+        return m.unknown()
     return owner.attr(m, node.attr)
 
 
 def _subscript(m: Machine, node: ast.Subscript) -> Value:
     container, index = m.evaluate(node.value), m.evaluate(node.slice)
     m.node = node
+    if m.frame.probes and exceptions.lacks_key(m, container, index):
+        return m.unknown()
     return container.item(m, index)
 
 
@@ -102,7 +106,7 @@ def _call(m: Machine, node: ast.Call) -> Value:
         else:
             args.keywords[keyword.arg] = value
     m.node = node
-    return callee.call(m, args)
+    return m.unknown() if m.frame.probes and not m.path else callee.call(m, args)
 
 
 def _spread_positional(m: Machine, args: Arguments, value: Value) -> None:
@@ -221,7 +225,9 @@ def _dictionary(m: Machine, node: ast.Dict) -> Value:
     return result
 
 
-def _comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorExp) -> Value:
+def _comprehension(
+    m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorExp
+) -> SequenceValue:
     result = SequenceValue(m, "set" if type(node) is ast.SetComp else "list")
 
     def add() -> None:
@@ -252,7 +258,7 @@ def _generator(m: Machine, node: ast.GeneratorExp) -> Value:
 
     if isinstance(node.elt, ast.Call):
         return Lazy(produce)
-    m.generators.add(result := _comprehension(m, node))
+    m.generators.add(result := m.ahead_of_time(lambda: _comprehension(m, node)))
     return result
 
 
@@ -284,7 +290,7 @@ def _generate(
         iterate(m, m.evaluate(clause.iter), node, clause.target, visit)
 
     frame, scope = m.frame, m.frame.scope
-    frame.scope = Scope(scope, m.path)
+    frame.scope = Scope(scope, m.path, is_comprehension=True)
     try:
         level(0)
     finally:
@@ -293,7 +299,11 @@ def _generate(
 
 def _named(m: Machine, node: ast.NamedExpr) -> Value:
     value = m.evaluate(node.value)
+    frame, inner = m.frame, m.frame.scope
+    while frame.scope.is_comprehension and frame.scope.parent:
+        frame.scope = frame.scope.parent
     names.assign(m, node.target, value)
+    frame.scope = inner
     return value
 
 

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 
 
 class Scope:
-    __slots__ = ("live", "names", "parent")
+    __slots__ = ("is_comprehension", "live", "names", "parent")
 
-    def __init__(self, parent: Scope | None, live: Guard) -> None:
+    def __init__(self, parent: Scope | None, live: Guard, is_comprehension: bool = False) -> None:
+        self.is_comprehension = is_comprehension
         self.names: dict[str, Value] = {}
         self.parent = parent
         self.live = live  # the paths on which its variables can still be read
@@ -32,11 +33,13 @@ class Frame:
         "caller",
         "continued",
         "depth",
+        "exception",
         "function",
         "is_focus",
         "module",
         "on_yield",
         "outer_names",
+        "probes",
         "raised",
         "returns",
         "scope",
@@ -54,6 +57,8 @@ class Frame:
         self.is_focus = False  # it is the outermost call, or a method of the same object
         self.returns: list[Option] = []
         self.raised = self.broke = self.continued = FALSE
+        self.exception = ""  # the name of the class that was raised last, if that is known
+        self.probes: tuple[str, ...] = ()  # the exceptions that the running statement may expect
         self.outer_names: dict[str, Scope] | None = None  # declared global or nonlocal
         self.on_yield: Callable[[Value], None] | None = None
 

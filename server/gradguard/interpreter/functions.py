@@ -98,6 +98,8 @@ class Function(Value):
         if is_plain and cost > limits.IDLE_CALL and m.progress == progress:
             self.is_idle = self.name != "__init__"
         returns = frame.returns
+        if not returns and frame.exception in m.frame.probes and m.fail(frame.exception):
+            return m.unknown()
         if not returns:  # it always raises: most likely a stub that a subclass fills in
             return self._as_unknown(m, args, Reason.ALWAYS_RAISES)
         m.logic.rule_out(frame.raised)

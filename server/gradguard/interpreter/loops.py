@@ -240,7 +240,11 @@ class Zip(Value):
             items = [follower.take(m, exact) if follower else item for follower in followers]
             visit(SequenceValue(m, "tuple", items), exact)
 
+        training_events = m.training_events
         sources[leader].each(m, paired)
+        for follower in followers if m.training_events > training_events else ():
+            if follower and follower.items:
+                m.note_early_items(follower.items)
 
     def unpack(self, m: Machine, count: int) -> list[Value]:
         return m.collect(self).unpack(m, count)
@@ -283,7 +287,8 @@ class _Follower:
             Counter(source.start, source.step, None) if isinstance(source, Range) else None
         )
         is_read = not self.counter and not isinstance(source, Symbol | Choice)
-        self.entries = m.collect(source).present(m) if is_read else None
+        self.items = m.ahead_of_time(lambda: m.collect(source)) if is_read else None
+        self.entries = self.items.present(m) if self.items else None
 
     def take(self, m: Machine, exact: bool) -> Value:
         self.position += 1

@@ -8,7 +8,7 @@ from typing import Any
 
 from gradguard.gaps import Reason
 from gradguard.guards import OPAQUE, TRUE, Guard, Logic
-from gradguard.interpreter import arithmetic, condensing, strings
+from gradguard.interpreter import arithmetic, condensing, exceptions, strings
 from gradguard.interpreter.choice import Choice, Option, join
 from gradguard.interpreter.classes import Instance
 from gradguard.interpreter.expressions import EXPRESSIONS
@@ -17,7 +17,7 @@ from gradguard.interpreter.functions import Function
 from gradguard.interpreter.host import Host
 from gradguard.interpreter.modules import Importer, Module
 from gradguard.interpreter.passes import Loop, Passes
-from gradguard.interpreter.sequences import SequenceValue
+from gradguard.interpreter.sequences import Period, SequenceValue
 from gradguard.interpreter.statements import STATEMENTS
 from gradguard.interpreter.stdlib import standard_model
 from gradguard.interpreter.symbols import Scalar, Symbol, Unknown
@@ -56,6 +56,8 @@ class Machine(Passes):
         self.evaluations: list[Evaluation] = []  # of this root, for the evidence behind its fixes
         self.loop_items: list[tuple[ast.For, SourceFile, Value]] = []  # what each pass was given
         self.generators: set[Value] = set()  # lists that stand for one; their uses are all kept
+        self.out_of_order: set[Period] = set()  # see `note_early_items`
+        self.patches: dict[str, Value] = {}  # the program's own methods for a library's classes
         self.on_call: Callable[[Function], None] | None = None
         # The functions in which a setting that is off has kept this file out of a branch.
         self.with_unused_settings: set[Function | None] = set()
@@ -69,7 +71,6 @@ class Machine(Passes):
 
     def begin_root(self, allowance: int) -> None:
         super().begin_root(allowance)
-        self.generators.clear()
         self.path, self.frame = TRUE, Frame(self.main, self.main.scope)
 
     def end_loop(self, loop: Loop, generalise: bool) -> None:
@@ -112,6 +113,9 @@ class Machine(Passes):
     def surely(self, guard: Guard) -> bool:
         return guard == TRUE or self.logic.both(self.path, guard) == self.path
 
+    def fail(self, exception: str, when: Guard = TRUE) -> bool:
+        return exceptions.fail(self, exception, when)
+
     def narrow(self, value: Value, strict: bool = False) -> Value:
         """The value on the current path. If it has none: MISSING, or with `strict` an unknown."""
         if type(value) is Choice:
@@ -151,6 +155,22 @@ class Machine(Passes):
         else:
             value.each(self, lambda item, _: result.add(self, item))
         return result
+
+    def ahead_of_time(self, compute: Callable[[], SequenceValue], *sources: Value) -> SequenceValue:
+        """A list that stands for a lazy iterator over `sources`, whose items are computed now."""
+        since = self.host.clock.time
+        items = compute()
+        inherited = [s for each in sources if isinstance(each, SequenceValue) for s in each.early]
+        if (until := self.host.clock.time) > since:
+            inherited.append((since, until))
+        items.early += tuple(each for each in inherited if each not in items.early)
+        return items
+
+    def note_early_items(self, items: SequenceValue) -> None:
+        """Other work comes between these items, so the order of events is not the real one."""
+        if items.early:
+            self.give_up(Reason.EARLY_ITEMS)
+            self.out_of_order.update(items.early)
 
     def contents(self, value: Value) -> Value:
         """The list or dictionary inside an object that is one by inheritance."""

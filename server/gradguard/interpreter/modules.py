@@ -14,7 +14,7 @@ from gradguard.interpreter.frames import Frame, Scope
 from gradguard.interpreter.functions import FunctionNode, default_nodes
 from gradguard.interpreter.outline import outline_of, own_nodes
 from gradguard.interpreter.symbols import Unknown
-from gradguard.interpreter.values import Const, Value
+from gradguard.interpreter.values import Const, Value, constant
 from gradguard.source.files import SourceError, SourceFile
 from gradguard.source.workspace import Workspace
 
@@ -123,6 +123,22 @@ class Module(Value):
                 if not isinstance(value, Unknown):
                     return value
         return None
+
+
+class Globals(Value):
+    """What `globals()` gives."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+
+    def item(self, m: Machine, index: Value) -> Value:
+        name = constant(index)
+        found = self.module.find(m, name) if isinstance(name, str) else None
+        return m.narrow(found, strict=True) if found else m.unknown()
+
+    def set_item(self, m: Machine, index: Value, value: Value) -> None:
+        if isinstance(name := constant(index), str):
+            self.module.set_attr(m, name, value)
 
 
 class Namespace(Value):

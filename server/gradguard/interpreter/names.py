@@ -55,7 +55,7 @@ def bind(m: Machine, name: str, value: Value) -> None:
 def delete_attr(m: Machine, owner: Value, name: str) -> None:
     def one(option: Value) -> None:
         if isinstance(option, Instance):
-            option.put(m, name, MISSING)
+            option.delete_attr(m, name)
         else:
             option.set_attr(m, name, NONE)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gradguard.interpreter.classes import Class, Instance, ModelledClass, ModelledMethod
+from gradguard.interpreter.classes import FILL_TUPLE, Class, Instance, ModelledClass, ModelledMethod
 from gradguard.interpreter.dictionaries import Dictionary, fill
 from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.symbols import Unknown
@@ -17,23 +17,26 @@ if TYPE_CHECKING:
 class Field(Value):
     """`dataclasses.field(...)`."""
 
-    __slots__ = ("default", "factory")
+    __slots__ = ("default", "factory", "is_positional")
 
     def __init__(self, args: Arguments) -> None:
         self.default = args.get(None, "default")
         self.factory = args.get(None, "default_factory")
+        is_argument = constant(args.get(None, "init"), True)
+        self.is_positional = is_argument and not constant(args.get(None, "kw_only"))
 
     def bind(self, receiver: Value, owner: Value) -> Value:
         return self.default or Unknown()
 
 
 def make_record(cls: Class, is_tuple: bool) -> Class:
-    fields = list(dict.fromkeys(name for base in reversed(cls.mro) for name in base.fields))
+    fields = _field_names(cls)
+    positional = [name for name in fields if getattr(cls.lookup(name), "is_positional", True)]
 
     def initialise(m: Machine, instance: Instance, args: Arguments) -> Value:
-        for position, name in enumerate(fields):
+        for name in fields:
             default = None if args.open else instance.cls.lookup(name)
-            value = args.get(position, name)
+            value = args.get(positional.index(name) if name in positional else None, name)
             if value is None and isinstance(default, Field):
                 default = (
                     default.factory.call(m, Arguments()) if default.factory else default.default
@@ -55,6 +58,8 @@ def make_record(cls: Class, is_tuple: bool) -> Class:
         return instance.cls.call(m, Arguments((), keywords))
 
     cls.attrs.setdefault("__init__", ModelledMethod(initialise))
+    if is_tuple:
+        cls.attrs[FILL_TUPLE] = ModelledMethod(initialise)
     cls.attrs.setdefault("_asdict", ModelledMethod(as_dictionary))
     cls.attrs.setdefault("_replace", ModelledMethod(replace))
     return cls
@@ -65,6 +70,20 @@ def dataclass(m: Machine, args: Arguments) -> Value:
         return Builtin(dataclass)
     cls = args.positional[0]
     return make_record(cls, is_tuple=False) if type(cls) is Class else cls
+
+
+def fields_of(m: Machine, args: Arguments) -> Value:
+    """`dataclasses.fields`, of which only the names are known."""
+    given = args.first(m)
+    cls = given.cls if isinstance(given, Instance) else given
+    if not isinstance(cls, Class) or cls.open:
+        return m.unknown()
+    described = (Arguments((), {"name": Const(name)}, open=True) for name in _field_names(cls))
+    return SequenceValue(m, "tuple", [NAMESPACE.call(m, each) for each in described])
+
+
+def _field_names(cls: Class) -> list[str]:
+    return list(dict.fromkeys(name for base in reversed(cls.mro) for name in base.fields))
 
 
 def named_tuple(m: Machine, args: Arguments) -> Value:

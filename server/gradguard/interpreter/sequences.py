@@ -19,11 +19,14 @@ from gradguard.interpreter.values import (
     Value,
     Visitor,
     constant,
+    is_none,
     same,
 )
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
+
+Period = tuple[int, int]  # on the host's clock: after the first time, up to the second
 
 _ABSTRACT_KINDS = ("Sequence", "Iterable", "Collection", "Sized")
 
@@ -35,7 +38,7 @@ class SequenceValue(Value):
     the first also stand for the many like them that a real run would add.
     """
 
-    __slots__ = ("born", "born_under", "entries", "kind", "limit", "open", "picks", "size")
+    __slots__ = ("born", "born_under", "early", "entries", "kind", "limit", "open", "picks", "size")
     takes_name = True
 
     def __init__(
@@ -46,6 +49,7 @@ class SequenceValue(Value):
         self.open = open
         self.born, self.born_under = m.steps, m.path
         self.limit: int | None = None  # a deque's maxlen
+        self.early: tuple[Period, ...] = ()  # see `Machine.ahead_of_time`
         self.size: Value | None = None
         self.picks: dict[Symbol, list[tuple[int, Guard]]] = {}
 
@@ -98,6 +102,13 @@ class SequenceValue(Value):
             self._drop(m, position, guard)
         return value
 
+    def discard(self, m: Machine, value: Value) -> None:
+        m.note_change(self.born)
+        for position, (entry, _) in enumerate(self.entries):
+            if entry is value:
+                self._drop(m, position, TRUE)
+        self.entries = [entry for entry in self.entries if entry[1]]
+
     def clear(self, m: Machine) -> None:
         m.note_change(self.born)
         for position in range(len(self.entries)):
@@ -115,6 +126,31 @@ class SequenceValue(Value):
         self.open = True
         for position in range(len(self.entries)):
             self._drop(m, position, m.logic.variable(OPAQUE))
+
+    def sort_keys(self, m: Machine, args: Arguments) -> list[Value]:
+        """One for each entry, by the `key=` of `sorted` and its kin."""
+        keys, node = self.frozen_parts(), m.node
+
+        def compute(position: int) -> None:
+            m.node = node
+            keys[position] = args.keywords["key"].call(m, Arguments([keys[position]]))
+
+        if not is_none(args.keywords.get("key")):
+            for position, guard in self._positions(m):
+                m.under(guard, compute, position)
+        return keys
+
+    def sort(self, m: Machine, args: Arguments) -> None:
+        """Where the keys are no constants, nor tuples that start with one, the order stays."""
+        keys = [
+            constant(key.entries[0][0] if isinstance(key, SequenceValue) and key.entries else key)
+            for key in self.sort_keys(m, args)
+        ]
+        kinds = set(map(type, keys))
+        if (kinds <= {bool, int, float} or kinds == {str}) and len(keys) == len(self.entries):
+            is_reversed = bool(constant(args.keywords.get("reverse")))
+            order = sorted(range(len(keys)), key=keys.__getitem__, reverse=is_reversed)
+            self.entries, self.picks = [self.entries[position] for position in order], {}
 
     def attr(self, m: Machine, name: str) -> Value:
         model = _METHODS.get(name)
@@ -194,6 +230,8 @@ class SequenceValue(Value):
         if m.path and 0 <= training_sites < m.training_sites and not m.is_over_soft_limit:
             m.generalise(loop)  # it trained in a new place, so a further entry meets what that left
             visit(m.unknown(), False)
+        if m.training_events > training_events:
+            m.note_early_items(self)
         if self.open and len(entries) == 1 and m.is_over_soft_limit:
             m.give_up(Reason.DROPPED_PASSES, node=loop.node)
         m.end_loop(loop, generalise=self.open or is_idle)
@@ -461,6 +499,21 @@ def _reverse(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
     return NONE
 
 
+def _sort(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
+    sequence.sort(m, args)
+    return NONE
+
+
+def _rotate(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
+    steps, items = constant(args.get(0) or Const(1)), sequence.exact(m)
+    if isinstance(steps, int) and items:
+        for position in range(len(items)):
+            sequence.set_item(m, Const(position), items[(position - steps) % len(items)])
+    else:
+        sequence.doubt(m)
+    return NONE
+
+
 def _index(m: Machine, sequence: SequenceValue, args: Arguments) -> Value:
     for position, value in enumerate(sequence.exact(m) or ()):
         if same(value, args.get(0)):
@@ -482,6 +535,7 @@ _METHODS = {
     "discard": _remove,
     "reverse": _reverse,
     "index": _index,
-    "sort": lambda m, sequence, _: NONE,
+    "rotate": _rotate,
+    "sort": _sort,
     "copy": lambda m, sequence, _: sequence.copy(m),
 }

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 from gradguard import limits
 from gradguard.gaps import Reason
 from gradguard.guards import FALSE, OPAQUE, TRUE, Guard
-from gradguard.interpreter import definitions, names
+from gradguard.interpreter import definitions, exceptions, names
 from gradguard.interpreter.classes import Instance
 from gradguard.interpreter.dictionaries import Dictionary
 from gradguard.interpreter.expressions import OPERATORS, condition, test
 from gradguard.interpreter.frames import Scope
+from gradguard.interpreter.functions import Function
 from gradguard.interpreter.loops import iterate
 from gradguard.interpreter.outline import bound_name
 from gradguard.interpreter.symbols import Unknown, key_of
@@ -283,40 +284,68 @@ def _return(m: Machine, node: ast.Return) -> None:
     m.path = FALSE
 
 
-def stop(m: Machine, _: object = None) -> None:
+def _raise(m: Machine, node: ast.Raise) -> None:
+    if node.exc:
+        m.frame.exception = exceptions.name_of(node.exc)
     m.frame.raised, m.path = m.logic.either(m.frame.raised, m.path), FALSE
 
 
 def _assert(m: Machine, node: ast.Assert) -> None:
     # Checks of shapes teach us nothing; checks of options rule out their bad combinations.
     if any(isinstance(inner, ast.Call | ast.Subscript) for inner in ast.walk(node.test)):
+        if any(_calls_own_code(m, inner) for inner in ast.walk(node.test)):
+            m.evaluate(node.test)
+            return None
         return m.give_up(Reason.SKIPPED_ASSERT, node=node)
     fails = m.logic.without(m.path, test(m, node.test))
     if fails != m.path:
         m.logic.rule_out(fails)
 
 
+def _calls_own_code(m: Machine, node: ast.AST) -> bool:
+    callee = node.func if isinstance(node, ast.Call) else None
+    if isinstance(callee, ast.Attribute) and getattr(callee.value, "id", "") == "self":
+        owner = m.frame.scope.names.get("self")
+        return isinstance(owner, Instance) and owner.overrides(callee.attr)
+    return isinstance(callee, ast.Name) and isinstance(names.load(m, callee), Function)
+
+
 def _try(m: Machine, node: ast.Try) -> None:
-    """Handlers run only where the body surely raises, or where it imports an optional package."""
+    """Handlers run only where the body is known to raise, or imports an optional package."""
     frame, entry = m.frame, m.path
     raised, frame.raised = frame.raised, FALSE
     if package := _optional_package(m, node):
         m.path = m.logic.both(entry, m.importer.is_installed(m, package))
         frame.raised = m.logic.without(entry, m.path)
-    m.run(node.body)
+    recovering = [each for each in node.handlers if not isinstance(each.body[-1], ast.Raise)]
+    caught = tuple(name for each in recovering for name in exceptions.caught_by(each))
+    _attempt(m, node.body, caught)
+    chosen = exceptions.handler_of(node, frame.exception) if frame.raised else None
     m.run(node.orelse)
-    for handler in node.handlers[1:] if frame.raised else node.handlers:
-        if not isinstance(handler.body[-1], ast.Raise):
+    for handler in recovering:
+        if handler is not chosen:
             m.give_up(Reason.SKIPPED_HANDLER, node=handler)
-    if frame.raised and node.handlers:
+    if chosen:
         survived, m.path, frame.raised = m.path, frame.raised, FALSE
-        m.run(node.handlers[0].body)
+        m.run(chosen.body)
         m.path = m.logic.either(m.path, survived)
     frame.raised = m.logic.either(raised, frame.raised)
     if node.finalbody:
         after, m.path = m.path, entry
         m.run(node.finalbody)
         m.path = m.logic.both(m.path, after)
+
+
+def _attempt(m: Machine, body: list[ast.stmt], caught: tuple[str, ...]) -> None:
+    frame = m.frame
+    frame.exception = ""
+    if not (caught and exceptions.is_probe(body)):
+        return m.run(body)
+    frame.probes = caught
+    for statement in body:
+        m.run([statement])
+        m.path = m.logic.without(m.path, frame.raised)  # `a or b` and its kin restore the path
+    frame.probes = ()
 
 
 def _optional_package(m: Machine, node: ast.Try) -> str:
@@ -347,7 +376,13 @@ def _with(m: Machine, node: ast.With, position: int = 0) -> None:
 
     manager = m.evaluate(item.context_expr)
     m.node = item.context_expr
-    manager.within(m, body)
+    if isinstance(manager, exceptions.Suppress) and item is node.items[-1]:
+        frame = m.frame
+        raised, frame.raised = frame.raised, FALSE
+        _attempt(m, node.body, manager.caught)
+        m.path, frame.raised = m.logic.either(m.path, frame.raised), raised
+    else:
+        manager.within(m, body)
 
 
 def _import(m: Machine, node: ast.Import) -> None:
@@ -410,7 +445,7 @@ STATEMENTS: dict[type, Callable[[Machine, Any], object]] = defaultdict(
         ast.Break: _break,
         ast.Continue: _continue,
         ast.Return: _return,
-        ast.Raise: stop,
+        ast.Raise: _raise,
         ast.Assert: _assert,
         ast.Try: _try,
         getattr(ast, "TryStar", ast.Try): _try,

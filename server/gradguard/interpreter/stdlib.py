@@ -10,13 +10,20 @@ from typing import TYPE_CHECKING
 from gradguard import limits
 from gradguard.gaps import Reason
 from gradguard.guards import FREE, OPAQUE, TRUE, Guard
-from gradguard.interpreter import builtins, records
+from gradguard.interpreter import builtins, exceptions, records
 from gradguard.interpreter.builtins import Model, conversion
 from gradguard.interpreter.choice import for_each_option, join, selectors
-from gradguard.interpreter.classes import Class, Instance, Property, plain_set_attr
+from gradguard.interpreter.classes import (
+    Class,
+    Instance,
+    ModelledClass,
+    Property,
+    allocate,
+    plain_set_attr,
+)
 from gradguard.interpreter.copying import deep_copy, shallow_copy
 from gradguard.interpreter.dictionaries import Dictionary
-from gradguard.interpreter.functions import Function, GeneratorContext, Partial
+from gradguard.interpreter.functions import Function, GeneratorContext, Partial, Wrapped
 from gradguard.interpreter.loops import Range
 from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.symbols import Scalar, Unknown, setting
@@ -130,6 +137,11 @@ class _Cached(Partial):
         return result
 
 
+class _PartialMethod(Partial):
+    def bind(self, receiver: Value, owner: Value) -> Value:
+        return Partial(self.function, self.bound.after(receiver))
+
+
 class _ExitStack(Value):
     def __init__(self) -> None:
         self.at_exit: list[Value] = []  # to be called with no arguments
@@ -212,10 +224,13 @@ def _reduce(m: Machine, args: Arguments) -> Value:
 
 
 def _chain(m: Machine, parts: SequenceValue) -> Value:
-    result = SequenceValue(m, "list", open=parts.open)
-    for part, guard in parts.present(m):
-        m.under(guard, result.extend, m, part)
-    return result
+    def compute() -> SequenceValue:
+        result = SequenceValue(m, "list", open=parts.open)
+        for part, guard in parts.present(m):
+            m.under(guard, result.extend, m, part)
+        return result
+
+    return m.ahead_of_time(compute, *parts.frozen_parts())
 
 
 def _repeat(m: Machine, args: Arguments) -> Value:
@@ -242,7 +257,10 @@ def _sample(m: Machine, args: Arguments) -> Value:
         result = m.collect(population).copy(m, "list")
         result.open, result.size = True, None
         if all(isinstance(value, Const | Scalar) for value in result.frozen_parts()):
-            result.entries = [(Scalar(FREE, low=0), TRUE) for _ in range(2)]
+            draws = [Scalar(FREE, low=0) for _ in range(2)]
+            for draw in draws:
+                draw.source = result  # one that is drawn may rule out the others
+            result.entries = [(draw, TRUE) for draw in draws]
         return result
 
     return for_each_option(m, args.first(m, "population"), one)
@@ -309,6 +327,20 @@ def _method_caller(m: Machine, args: Arguments) -> Value:
     return Builtin(lambda m, call: call.first(m).attr(m, name).call(m, given))
 
 
+def _getter(get: Callable[[Machine, Value, Value], Value]) -> Model:
+    """`attrgetter` and `itemgetter`, which give a tuple for several keys."""
+
+    def apply(m: Machine, keys: list[Value], owner: Value) -> Value:
+        found = [get(m, owner, key) for key in keys]
+        return found[0] if len(found) == 1 else SequenceValue(m, "tuple", found)
+
+    return lambda m, args: Builtin(lambda m, call: apply(m, args.positional, call.first(m)))
+
+
+def _take_from_heap(m: Machine, args: Arguments) -> Value:
+    return args.first(m).attr(m, "pop").call(m, Arguments([Scalar(OPAQUE)]))
+
+
 def _environment(m: Machine, args: Arguments) -> Value:
     variables = m.external("os.environ")
     assert isinstance(variables, Unknown)
@@ -351,6 +383,7 @@ def _attribute_dictionary(m: Machine, args: Arguments) -> Value:
 _MODELS: dict[str, Model] = {
     "abc.abstractmethod": _identity,
     "argparse.ArgumentParser": _parser,
+    "builtins.object.__new__": allocate,
     "builtins.object.__setattr__": plain_set_attr,
     "builtins.str": _to_text,
     "collections.OrderedDict": builtins.dictionary,
@@ -360,21 +393,24 @@ _MODELS: dict[str, Model] = {
     "contextlib.ExitStack": lambda m, args: _ExitStack(),
     "contextlib.contextmanager": lambda m, args: _Decorator(args.first(m)),
     "contextlib.nullcontext": lambda m, args: _NullContext(args.get(0) or NONE),
-    "contextlib.suppress": lambda m, args: _NullContext(NONE),
+    "contextlib.suppress": lambda m, args: exceptions.Suppress(args),
     "copy.copy": lambda m, args: shallow_copy(m, args.first(m)),
     "copy.deepcopy": lambda m, args: deep_copy(m, args.first(m)),
     "dataclasses.asdict": _record_method("_asdict"),
     "dataclasses.dataclass": records.dataclass,
     "dataclasses.field": lambda m, args: records.Field(args),
+    "dataclasses.fields": records.fields_of,
     "dataclasses.replace": _record_method("_replace"),
     "easydict.EasyDict": _attribute_dictionary,
     "functools.cache": _cache,
     "functools.cached_property": lambda m, args: Property(_Cached(args.first(m))),
     "functools.lru_cache": _cache,
     "functools.partial": _partial,
+    "functools.partialmethod": lambda m, args: _PartialMethod(args.first(m), args.rest()),
     "functools.reduce": _reduce,
     "functools.singledispatch": _single_dispatch,
     "functools.wraps": lambda m, args: Builtin(_identity),
+    "heapq.heappop": _take_from_heap,
     "importlib.import_module": _import_module,
     "inspect.isclass": _is_one_of(Class),
     "inspect.isfunction": _is_one_of(Function),
@@ -386,6 +422,8 @@ _MODELS: dict[str, Model] = {
     "itertools.repeat": _repeat,
     "json.load": lambda m, args: setting(),
     "multiprocessing.Process": start_thread,
+    "operator.attrgetter": _getter(builtins.attribute_at_path),
+    "operator.itemgetter": _getter(lambda m, owner, key: owner.item(m, key)),
     "operator.methodcaller": _method_caller,
     "os.environ.get": _environment,
     "os.getenv": _environment,
@@ -411,6 +449,10 @@ _MODELS: dict[str, Model] = {
 }
 _VALUES: dict[str, Value] = {
     "argparse.Namespace": records.NAMESPACE,
+    "contextlib.ContextDecorator": ModelledClass(
+        "contextlib.ContextDecorator",
+        {"__call__": lambda m, manager, args: Wrapped(args.first(m), manager)},
+    ),
     "os.pardir": Const(os.pardir),
     "os.path.pardir": Const(os.pardir),
     "types.SimpleNamespace": records.NAMESPACE,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gradguard.guards import OPAQUE
 from gradguard.interpreter.arithmetic import bounded, is_tame, too_large
 from gradguard.interpreter.choice import for_each_option
-from gradguard.interpreter.sequences import SequenceValue
+from gradguard.interpreter.sequences import Lazy, SequenceValue
 from gradguard.interpreter.symbols import Scalar, Symbol, key_of
 from gradguard.interpreter.values import Arguments, Builtin, Const, Value
 
@@ -49,6 +49,8 @@ def attribute(m: Machine, text: Const, name: str) -> Value:
         return m.unknown()
 
     def call(m: Machine, args: Arguments) -> Value:
+        if name == "join" and isinstance(args.get(0), Lazy):
+            args = Arguments([m.collect(args.first(m))])
         positional = [_plain(m, value) for value in args.positional]
         keywords = {key: _plain(m, value) for key, value in args.keywords.items()}
         if name not in _METHODS or any(v is _UNSURE for v in (*positional, *keywords.values())):

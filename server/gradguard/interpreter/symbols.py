@@ -292,6 +292,14 @@ class Unknown(Symbol):
         self.items.setdefault(key_of(index), self.part(""))
         m.store(self.items, key_of(index), value, TRUE)
 
+    def unpack(self, m: Machine, count: int) -> list[Value]:
+        """The results of one call may be related, as in `trains_d, trains_g = kit.turn(step)`."""
+        parts = super().unpack(m, count)
+        for part in parts if not (self.is_setting or self.is_batch) else ():
+            if isinstance(part, Unknown) and part.owner is self:
+                part.source = self
+        return parts
+
     def each(self, m: Machine, visit: Visitor) -> None:
         if self.is_setting or self.tag is not None:  # going over it again gives the same items
             m.repeat(lambda number: visit(self.item(m, Const(number)), number == 0))

@@ -234,6 +234,10 @@ class Builtin(Value):
             return Const(self.qualified.rpartition(".")[2])
         return m.external(f"{self.qualified}.{name}") if self.qualified else m.unknown(name)
 
+    def set_attr(self, m: Machine, name: str, value: Value) -> None:
+        if self.qualified:  # it may be a class, such as `torch.Tensor`
+            patch(m, self.qualified, name, value)
+
 
 class Method(Value):
     """The model of a method, bound to its receiver."""
@@ -246,6 +250,12 @@ class Method(Value):
 
     def call(self, m: Machine, args: Arguments) -> Value:
         return self.model(m, self.receiver, args)
+
+
+def patch(m: Machine, cls: str, name: str, value: Value) -> None:
+    """For `SGD.step = step`. A method that we cannot read is taken to do what the old one did."""
+    is_readable = type(value).bind is not Value.bind
+    m.store(m.patches, f"{cls}.{name}", value if is_readable else MISSING, TRUE, optional=True)
 
 
 def constant(value: Value | None, default: Any = None) -> Any:

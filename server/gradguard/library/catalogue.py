@@ -65,7 +65,7 @@ def _torch_model(m: Machine, qualified: str, name: str) -> Value | None:
     if parent == "torch.distributed" and (model := distributed.collective(name)):
         return Builtin(model, qualified)
     if parent == "torch.Tensor":
-        return Builtin(lambda m, args: args.first(m).attr(m, name).call(m, args.rest()), qualified)
+        return Builtin(_tensor_method(name), qualified)
     if parent in ("torch", "torch.cuda") and _is_factory(name):
         return Builtin(
             factories.factory(name, Const("cuda") if "cuda" in parent else None), qualified
@@ -92,6 +92,19 @@ def _torch_model(m: Machine, qualified: str, name: str) -> Value | None:
     if computes and not name.startswith("_") and not is_class:
         return Builtin(factories.computation(name), qualified)
     return None
+
+
+def _tensor_method(name: str) -> Model:
+    """Torch's own, even where the program has put another in its place."""
+
+    def call(m: Machine, args: Arguments) -> Value:
+        patched = m.patches.pop(key := f"torch.Tensor.{name}", None)
+        method = args.first(m).attr(m, name)
+        if patched:
+            m.patches[key] = patched
+        return method.call(m, args.rest())
+
+    return call
 
 
 def _is_factory(name: str) -> bool:

@@ -294,6 +294,8 @@ def _item(m: Machine, tensor: Tensor, args: Arguments) -> Value:
 
 
 def _numpy(m: Machine, tensor: Tensor, args: Arguments) -> Value:
+    if m.frame.probes and "force" not in args.keywords:
+        m.fail("RuntimeError", m.logic.both(tensor.history.requires, torch_state(m).tape.grad))
     shared = derivations.record(m, tensor.data(m), "numpy", {"input": tensor}, "number")
     return numpy_arrays.Array(shared)
 
@@ -356,6 +358,14 @@ def _new(m: Machine, tensor: Tensor, args: Arguments) -> Tensor:
     return result
 
 
+def _new_or_alias(m: Machine, tensor: Tensor, args: Arguments) -> Value:
+    """Unlike `new_tensor`, `new` does not copy a tensor that it is given."""
+    result = _new(m, tensor, args)
+    if isinstance(given := args.get(0), tensors.Tensor):
+        given.memory.may_be_shared = result.memory.may_be_shared = True
+    return result
+
+
 def _new_of_size(m: Machine, tensor: Tensor, args: Arguments) -> Value:
     return _new(m, tensor, args).lay_out(shapes.of_sizes(args.positional))
 
@@ -400,7 +410,8 @@ _METHODS: dict[str, Callable[[Machine, Tensor, Arguments], Value]] = {
     "to": _to,
     "type": _type,
     "type_as": _type_as,
-    **dict.fromkeys(("new", "new_tensor"), _new),
+    "new": _new_or_alias,
+    "new_tensor": _new,
     **dict.fromkeys(("new_zeros", "new_ones", "new_empty"), _new_of_size),
     **dict.fromkeys(("resize_", "resize_as_"), _resize_),
 }
@@ -409,7 +420,7 @@ _GETTERS: dict[str, Callable[[Machine, Tensor], Value]] = {
     "data": _data,
     "device": lambda m, tensor: tensor.device or m.unknown("device"),
     "dtype": _dtype,
-    "grad": grad_attribute.of,
+    **dict.fromkeys(("grad", "_grad"), grad_attribute.of),
     "grad_fn": _grad_fn,
     "ndim": _rank,
     "requires_grad": _requires_grad,

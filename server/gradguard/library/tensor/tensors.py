@@ -9,6 +9,7 @@ from gradguard import limits
 from gradguard.autograd.graph import AutogradTensor, History, Memory, Restriction
 from gradguard.gaps import Reason
 from gradguard.guards import FALSE, FREE, OPAQUE, TRUE, Guard
+from gradguard.interpreter.classes import patched_or
 from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.symbols import Scalar
 from gradguard.interpreter.values import MISSING, Const, Value, Visitor
@@ -157,10 +158,14 @@ class Tensor(AutogradTensor, Value):
     def attr(self, m: Machine, name: str) -> Value:
         if self.attrs_set and (value := m.narrow(self.attrs_set.get(name, MISSING))) is not MISSING:
             return value
+        if m.patches and (patched := m.patches.get(f"torch.Tensor.{name}")):
+            plain = tensor_api.attribute(m, self, name)
+            return patched_or(m, patched, plain).bind(self, MISSING)
         return tensor_api.attribute(m, self, name)
 
     def merged_attr(self, m: Machine, choice: Value, name: str) -> Value | None:
-        return tensor_api.shared_method(choice, name)
+        is_patched = m.patches and f"torch.Tensor.{name}" in m.patches
+        return None if is_patched else tensor_api.shared_method(choice, name)
 
     def has_attr(self, m: Machine, name: str) -> Guard:
         return int(tensor_api.is_attribute(name) or name in (self.attrs_set or ()))
