@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
 
 _DRAWS = ("choice", "randint", "random", "uniform", "permutation")
+_PRUNERS = op_table.names("""identity custom_from_mask l1_unstructured ln_structured
+    random_structured random_unstructured""")
 _SCHEDULE_MAKER = re.compile(r"(transformers|diffusers)\..*get_(\w+_schedule\w*|scheduler)$")
 
 
@@ -60,6 +62,8 @@ def _torch_model(m: Machine, qualified: str, name: str) -> Value | None:
     parent = qualified.rpartition(".")[0]
     if model := _FUNCTIONS.get(name) or _BY_FULL_NAME.get(qualified):
         return Builtin(model, qualified)
+    if parent == "torch.nn.utils.prune" and name in _PRUNERS:
+        return Builtin(containers.compute_weight, qualified)
     if name in _VALUES:
         return _VALUES[name]
     if parent == "torch.distributed" and (model := distributed.collective(name)):
@@ -204,6 +208,9 @@ _BY_FULL_NAME: dict[str, Model] = {
     **dict.fromkeys(("torch.func.vmap", "torch.vmap"), transforms.vmap),
     "torch.jit.script": _identity,
     "torch.nn.attention.sdpa_kernel": modes.choose_kernels,
+    "torch.nn.utils.parametrizations.orthogonal": containers.compute_weight,
+    "torch.nn.utils.parametrize.register_parametrization": containers.compute_weight,
+    "torch.nn.utils.prune.global_unstructured": containers.compute_weights,
     "torch.set_default_device": factories.set_default_device,
     "torch.set_default_dtype": factories.set_default_dtype,
     "torch.set_default_tensor_type": factories.set_default_tensor_type,

@@ -202,17 +202,30 @@ def plain_callee(value: Value) -> Value:
     return value
 
 
-def reparametrise(m: Machine, args: Arguments) -> Value:
+def reparametrise(m: Machine, args: Arguments, suffix: str = "orig") -> Value:
     """`spectral_norm` and its kin: the layer still needs the parameter, but `weight` is a copy."""
-    layer, name = args.first(m, "module"), str(constant(args.get(1, "name"), "weight"))
+    given = args.get(1, "name") or args.keywords.get("tensor_name")
+    layer, name = args.first(m, "module"), str(constant(given, "weight"))
 
     def move(module: Value) -> None:
         if isinstance(module, Instance) and name in module.attrs:
-            module.put(m, f"{name}_orig", module.attr(m, name))
+            if not any(f"{name}_{each}" in module.attrs for each in ("orig", "original")):
+                module.put(m, f"{name}_{suffix}", module.attr(m, name))
             module.put(m, name, tensors.foreign(m))
 
     for_each_option(m, layer, move)
     return layer
+
+
+def compute_weight(m: Machine, args: Arguments) -> Value:
+    """A mask or a parametrization makes `weight` in each forward, and may not save the original."""
+    return reparametrise(m, args, "original")
+
+
+def compute_weights(m: Machine, args: Arguments) -> Value:
+    for pair, guard in m.collect(args.first(m, "parameters")).present(m):
+        m.under(guard, compute_weight, m, Arguments(pair.unpack(m, 2)))
+    return NONE
 
 
 def compile_model(m: Machine, args: Arguments) -> Value:

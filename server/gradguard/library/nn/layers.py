@@ -113,6 +113,8 @@ def _forward(m: Machine, name: str, layer: Instance, args: Arguments) -> Value:
     for key in (*row.parameters, *row.buffers, *row.constructor, "weight", "bias"):
         if key in attrs and key not in ("dtype", "device"):
             bound[key] = attrs.get(f"{key}_orig") or attrs[key]
+            if original := attrs.get(f"{key}_original"):
+                bound[key] = operations.derive(m, "", operand_tensors(m, original), keeps=FALSE)
     origin = LayerOrigin(layer.state.built_at, state.in_sequence)
     state.in_sequence = False
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from gradguard import limits
 from gradguard.gaps import Reason
 from gradguard.guards import TRUE, Guard
-from gradguard.interpreter.builtins import set_named
-from gradguard.interpreter.choice import either_or, for_each_option, options_of
+from gradguard.interpreter.builtins import attribute_at_path, set_named
+from gradguard.interpreter.choice import either_or, for_each_option, join, options_of, selectors
 from gradguard.interpreter.classes import (
     Instance,
     Model,
@@ -36,7 +37,7 @@ from gradguard.library.exposure import Exposure
 from gradguard.library.state import CPU, Listing, torch_state
 from gradguard.library.tensor import backward, derivations, factories, roles, tensor_api
 from gradguard.library.tensor.operands import one_tensor
-from gradguard.library.tensor.tensors import Tensor
+from gradguard.library.tensor.tensors import STRIDED, Tensor
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
@@ -249,15 +250,22 @@ def _hooks(m: Machine, attrs: dict[str, Value], name: str, args: Arguments) -> l
 
 
 class HookHandle(Value):
-    def __init__(self, hooks: SequenceValue) -> None:
-        self.hooks = hooks
+    def __init__(self, hooks: SequenceValue, hook: Value) -> None:
+        self.hooks, self.hook = hooks, hook
 
     def attr(self, m: Machine, name: str) -> Value:
-        return self.hooks.attr(m, "clear" if name == "remove" else "")
+        return Builtin(self._remove) if name == "remove" else m.unknown(name)
 
     def within(self, m: Machine, body: Callable[[Value], None]) -> None:
+        entry = m.path
         body(self)
-        self.hooks.forget()
+        after, m.path = m.path, entry
+        self._remove(m, Arguments())
+        m.path = after
+
+    def _remove(self, m: Machine, args: Arguments) -> Value:
+        self.hooks.discard(m, self.hook)
+        return NONE
 
 
 def _register_hook(name: str) -> Model:
@@ -266,8 +274,8 @@ def _register_hook(name: str) -> Model:
         if not isinstance(hooks, SequenceValue):
             hooks = module.attrs[name] = SequenceValue(m, "list")
             hooks.born_under = module.born_under
-        hooks.add(m, args.first(m, "hook"))
-        return HookHandle(hooks)
+        hooks.add(m, hook := args.first(m, "hook"))
+        return HookHandle(hooks, hook)
 
     return register
 
@@ -317,9 +325,19 @@ def _move(device: Value | None = None, changes_type: bool = False) -> Model:
                 if target := place or device:
                     tensor.device = _device_after_move(m, tensor, target)
                 tensor.is_float32 = tensor.is_float32 and not (dtype or changes_type)
+                if "memory_format" in args.keywords:
+                    _reorder(tensor)
         return module
 
     return move
+
+
+def _reorder(weight: Tensor) -> None:
+    """`channels_last` changes the strides of a convolution's kernel, and so of its result."""
+    is_kernel = isinstance(weight.owner, Instance) and weight.owner.cls.inherits("torch.nn._ConvNd")
+    if len(weight.geometry.shape) > 3 if weight.geometry else is_kernel and weight.name == "weight":
+        weight.lay_out(weight.geometry and weight.geometry._replace(strides=None))
+        weight.layout = STRIDED
 
 
 def _device_after_move(m: Machine, tensor: Tensor, target: Value) -> Value:
@@ -356,6 +374,32 @@ def _state_dict(m: Machine, module: Instance, args: Arguments) -> Value:
     return Dictionary(m, entries)
 
 
+def _member_getter(find: Callable[[Machine, Value, Arguments], list[Member]]) -> Model:
+    """`get_submodule` and its kin. A name that we cannot tell may be that of any member."""
+
+    def get(m: Machine, module: Instance, args: Arguments) -> Value:
+        def one(path: Value) -> Value:
+            if isinstance(path, Const):
+                return attribute_at_path(m, module, path)
+            found = [value for _, value, _ in find(m, module, Arguments())]
+            if len(found) <= limits.PICKED_ENTRIES:
+                return join(m, zip(found, selectors(m, len(found)), strict=False))
+            return m.host.call_unknown(m, Unknown("get_member", owner=module), args)
+
+        return for_each_option(m, args.first(m, "target"), one)
+
+    return get
+
+
+def _set_submodule(m: Machine, module: Instance, args: Arguments) -> Value:
+    path, layer = args.first(m, "target"), args.get(1, "module") or m.unknown()
+    if not isinstance(text := constant(path), str):
+        return m.host.call_unknown(m, Unknown("set_submodule", owner=module), args)
+    parent, _, name = text.rpartition(".")
+    attribute_at_path(m, module, Const(parent)).set_attr(m, name, layer)
+    return NONE
+
+
 def _initialise(m: Machine, module: Instance, args: Arguments) -> Value:
     module.attrs["training"] = YES
     return NONE
@@ -388,6 +432,10 @@ MODULE = ModelledClass(
         "named_modules": listing(_modules, named=True),
         "children": listing(_children, named=False),
         "named_children": listing(_children, named=True),
+        "get_parameter": _member_getter(_stored("parameter")),
+        "get_buffer": _member_getter(_stored("buffer")),
+        "get_submodule": _member_getter(_modules),
+        "set_submodule": _set_submodule,
         "state_dict": _state_dict,
         "load_state_dict": load_state_dict,
         "zero_grad": zero_grad,

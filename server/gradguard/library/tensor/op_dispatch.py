@@ -38,6 +38,9 @@ def call_row(m: Machine, find: Callable[[str], Op | None], name: str, args: Argu
     short = name.rpartition(".")[2]
     op = find(name)
     assert op is not None
+    if short.startswith("atleast_") and len(args.positional) > 1:
+        each = (call_row(m, find, name, Arguments([value])) for value in args.positional)
+        return SequenceValue(m, "tuple", each)
     if short in ("max", "min", "median", "nanmedian", "where"):
         op = _overload(m, find, name, args) or op
     elif len(op.arguments) > 1 and _has_scalar_operand(m, short, op, args):

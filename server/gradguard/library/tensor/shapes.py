@@ -226,9 +226,10 @@ def _windows(call: Call, kernel: Shape, stride: Shape) -> Shape:
 
 
 def _convolution(call: Call) -> Geometry:
-    channels, _, *kernel = call.tensor("weight").shape
+    weight = call.tensor("weight")
+    channels, _, *kernel = weight.shape
     batch = call.input.shape[: -len(kernel) - 1]
-    return _fresh((*batch, channels, *_windows(call, tuple(kernel), (1,))), call.input)
+    return _fresh((*batch, channels, *_windows(call, tuple(kernel), (1,))), call.input, weight)
 
 
 def _pooling(count: int, is_adaptive: bool) -> Callable[[Call], Geometry]:

@@ -27,9 +27,9 @@ def register(m: Machine, layer: Unknown, method: Unknown, args: Arguments) -> Va
     def run(m: Machine, output: Arguments) -> Value:
         return hook.call(m, output.after(*(m.unknown() for _ in range(1 + others))))
 
-    hooks = SequenceValue(m, "list", [Partial(Builtin(run), Arguments())])
+    hooks = SequenceValue(m, "list", [runner := Partial(Builtin(run), Arguments())])
     torch_state(m).hooked_layers.append((layer, hooks))
-    return nn_module.HookHandle(hooks)
+    return nn_module.HookHandle(hooks, runner)
 
 
 def run_all(m: Machine, network: Unknown, inputs: Tensors, weights: Tensors) -> Tensors:
