@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from textwrap import dedent
+from textwrap import dedent, indent
 
 import pytest
 from gradguard import fixes
@@ -83,6 +83,29 @@ STEPS = {
     "a-clip-that-measures": (
         False,
         {"last": "print(nn.utils.clip_grad_norm_(net.parameters(), 1e9))"},
+    ),
+    "a-gradient-by-its-name": (False, {"last": "print(getattr(net[0].bias, 'grad'))"}),
+    "a-private-gradient": (False, {"last": "print(net[0].bias._grad)"}),
+    "an-assert-on-gradients": (False, {"last": "assert net[0].bias.grad.sum().item() < 1e9"}),
+    "a-handler-that-reads-gradients": (
+        False,
+        {
+            "before": "def dump(): print(net[0].bias.grad)",
+            "last": "try: int('nan')\n    except ValueError: dump()",
+        },
+    ),
+    "a-handler-that-only-logs": (
+        True,
+        {"last": "try: int('nan')\n    except ValueError: print(i)"},
+    ),
+    "eval": (False, {"between": "print(eval('net[0].bias.sum().item()'))"}),
+    "globals": (False, {"between": "print(globals().get('net')[0].bias.sum().item())"}),
+    "a-generator": (
+        False,
+        {
+            "first": "sizes = (p.sum().item() + 1 for p in net.parameters())",
+            "between": "print(sum(sizes))",
+        },
     ),
     "frozen-at-first": (False, {"first": "gen.requires_grad_(i > 0)"}),
     "frozen-later": (False, {"last": "if i == 2: gen.requires_grad_(False)"}),
@@ -192,6 +215,67 @@ WRITES = {
         def forward(x):
             return net(x)
     """),
+    "a-result-that-waits-for-finally": ("net(x).relu().clone()", """
+        def forward(x):
+            h = net(x).relu()
+            try:
+                return h
+            finally:
+                h += y
+    """),
+    "a-key": ("net(x).relu().clone()", """
+        names = {}
+        def forward(x):
+            h = net(x).relu()
+            names[h] = "hidden"
+            h += y
+            print(h in names)
+            return h
+    """),
+    "an-async-closure": ("net(x).relu().clone()", """
+        import asyncio
+        readers = []
+        def hidden(x):
+            h = net(x).relu()
+            async def read():
+                return h.sum().item()
+            readers.append(read)
+            asyncio.run(read())
+            return h
+        def forward(x):
+            h = hidden(x)
+            h += y
+            print(asyncio.run(readers[-1]()))
+            return h
+    """),
+    "a-delegating-generator": ("net(x).relu().clone()", """
+        def stages(h):
+            yield from range(1)
+            print(h.sum().item())
+        def forward(x):
+            h = net(x).relu()
+            rest = stages(h)
+            next(rest)
+            h += y
+            list(rest)
+            return h
+    """),
+    **{
+        f"an-alias-from-{name}": ("net(x) * scale.clone()", f"""
+            def forward(x):
+                scale = y * 2
+                alias = {alias}
+                h = net(x) * scale
+                scale += 1
+                return h + alias
+        """)
+        for name, alias in {
+            "a-constructor": "torch.Tensor(scale)",
+            "new": "x.new(scale)",
+            "broadcasting": "torch.broadcast_tensors(x, scale)[1]",
+            "atleast-2d": "torch.atleast_2d(x, scale)[1]",
+        }.items()
+    },
     "the-text-of-an-f-string": ("weight = weight.add(1)", """
         weight = torch.ones(4)
         print(f"{(h := net(x) * weight).shape = }")
@@ -224,6 +308,23 @@ def safe_results(text, folder):
 def test_a_step_moves_only_past_code_that_is_known(is_proven, parts, tmp_path):
     empty = dict.fromkeys(("before", "first", "between", "last", "after"), "")
     assert bool(safe_results(program(GAN.format(**empty | parts)), tmp_path)) == is_proven
+
+
+@pytest.mark.parametrize(
+    ("is_proven", "opening", "closing"),
+    [
+        (False, "try:", "except ValueError: pass"),
+        (False, "with suppress(ValueError):", ""),
+        (True, "try:", "except ValueError: raise"),
+        (True, "try:", "except KeyboardInterrupt: pass"),
+    ],
+)
+def test_a_step_stays_before_an_exception_that_is_survived(is_proven, opening, closing, tmp_path):
+    empty = dict.fromkeys(("before", "first", "last", "after"), "")
+    loop = GAN.format(between="int('1')" if is_proven else "int('nan')", **empty)
+    body = indent(loop, "    ")
+    text = program(f"from contextlib import suppress\n{opening}{body}\n{closing}\n")
+    assert bool(safe_results(text, tmp_path)) == is_proven
 
 
 @pytest.mark.parametrize(("expected", "text"), WRITES.values(), ids=WRITES)

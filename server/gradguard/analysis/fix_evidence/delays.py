@@ -14,7 +14,7 @@ from gradguard.analysis.fix_evidence.evaluation_index import (
     piece,
     within,
 )
-from gradguard.analysis.fix_evidence.syntax_tree import ParentMap, jumps, names, start
+from gradguard.analysis.fix_evidence.syntax_tree import ParentMap, called_name, jumps, names, start
 from gradguard.autograd.graph import Backward, Leaf, Write
 from gradguard.hazards import Delay
 from gradguard.interpreter.dictionaries import Dictionary
@@ -73,6 +73,7 @@ def find_delay(
             if _precedes(ours, theirs)
         )
         and not jumps(passed)
+        and not _goes_on_after_an_exception(index, Site(moved, site.frame))
         and (condition is None or _stays_true(index, site, condition, [moved, *passed]))
     )
     is_seen = not (unfollowed or has_hooks) and all(map(index.has_run, statements))
@@ -86,6 +87,25 @@ def find_delay(
         keeps_order,
         site.source.code(unfollowed) if unfollowed else "",
     )
+
+
+def _goes_on_after_an_exception(index: EvaluationIndex, site: Site) -> bool:
+    """Any statement that a step passes may raise, and the step would then be left out."""
+    for outer in site.stack():
+        for around in index.tree(outer.frame).statements(outer.node):
+            managers = (item.context_expr for item in getattr(around, "items", ()))
+            if any(called_name(manager) == "suppress" for manager in managers):
+                return True
+            if isinstance(around, ast.Try) and any(map(_recovers, around.handlers)):
+                return True
+    return False
+
+
+def _recovers(handler: ast.ExceptHandler) -> bool:
+    """An interrupt comes at no particular statement, so no order of them is kept for it."""
+    last = handler.body[-1]
+    ends = isinstance(last, ast.Raise) or called_name(getattr(last, "value", None)) == "exit"
+    return not ends and getattr(handler.type, "id", "") != "KeyboardInterrupt"
 
 
 def _tail(tree: ParentMap, branch: ast.If, write: ast.AST) -> list[ast.stmt]:

@@ -17,13 +17,21 @@ from gradguard.analysis.fix_evidence.evaluation_index import (
     is_imported,
     known_tensors,
 )
-from gradguard.analysis.fix_evidence.syntax_tree import ParentMap, called_name, names, start
+from gradguard.analysis.fix_evidence.syntax_tree import (
+    ParentMap,
+    called_name,
+    looks_up_variables,
+    names,
+    start,
+)
 from gradguard.autograd.graph import Backward, Leaf
 from gradguard.gaps import Reason
 from gradguard.interpreter.classes import Instance
 from gradguard.interpreter.dictionaries import Dictionary
 from gradguard.interpreter.frames import Frame
-from gradguard.interpreter.sequences import SequenceValue
+from gradguard.interpreter.functions import Generator
+from gradguard.interpreter.modules import Globals
+from gradguard.interpreter.sequences import Lazy, SequenceValue
 from gradguard.interpreter.symbols import Unknown
 from gradguard.interpreter.values import MISSING, Value
 from gradguard.library.exposure import Exposure
@@ -117,6 +125,8 @@ class Effects:
         self.changes.update(("name", name) for name in use.frame.outer_names or ())
         if isinstance(node, ast.Call):
             self._note_call(use, node)
+        if looks_up_variables(node) or isinstance(use.value, Globals) or self._resumes(use):
+            self.is_followed = False
         attribute = parent.attr if isinstance(parent, ast.Attribute) else ""
         is_stored = not isinstance(getattr(parent, "ctx", ast.Load()), ast.Load) and (
             getattr(parent, "value", None) is node
@@ -127,6 +137,14 @@ class Effects:
             if is_stored and not attribute:
                 self.changes.add(value)
             self._note_value(use, value, parent, attribute)
+
+    def _resumes(self, use: Use) -> bool:
+        """The log has a generator's work at the statement that made it, not where it is done."""
+        state, value = self._index.state, use.value
+        is_lazy = isinstance(value, Lazy | Generator) or (
+            value in state.machine.generators and value not in state.listings
+        )
+        return is_lazy and isinstance(use.node, ast.Name | ast.Attribute)
 
     def _note_call(self, use: Use, call: ast.Call) -> None:
         for callee in choices(self._index.callee(use, call)):

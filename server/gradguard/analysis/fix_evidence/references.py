@@ -17,7 +17,13 @@ from gradguard.analysis.fix_evidence.evaluation_index import (
     known_tensors,
     within,
 )
-from gradguard.analysis.fix_evidence.syntax_tree import ParentMap, end, names, start
+from gradguard.analysis.fix_evidence.syntax_tree import (
+    ParentMap,
+    end,
+    looks_up_variables,
+    names,
+    start,
+)
 from gradguard.autograd.graph import Memory
 from gradguard.interpreter.classes import Instance
 from gradguard.interpreter.dictionaries import Dictionary
@@ -30,15 +36,17 @@ Holder = tuple[Frame, str]
 
 # These make something of their operands and let go of them, or have an entry of their own.
 _PASSING = (
-    *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp, ast.IfExp, ast.Subscript, ast.Slice),
-    *(ast.Return, ast.Lambda, ast.FormattedValue, ast.Expr, ast.If, ast.While, ast.Assert),
+    *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp, ast.IfExp, ast.Slice),
+    *(ast.Lambda, ast.FormattedValue, ast.Expr, ast.If, ast.While, ast.Assert),
 )
 _WATCHERS = ("register_hook", "retain_grad", "data_ptr", "storage", "untyped_storage")
 _SHARES_ITS_SCOPE = (
     ast.FunctionDef,
+    ast.AsyncFunctionDef,
     ast.Lambda,
     ast.GeneratorExp,
     ast.Yield,
+    ast.YieldFrom,
     ast.Global,
     ast.Nonlocal,
 )
@@ -142,8 +150,20 @@ def _holders(index: EvaluationIndex, use: Use) -> Iterator[Holder | None]:
         inside = known_tensors(whole.value) if whole else []
         if not set(known_tensors(use.value)) <= set(inside):
             yield None
+    elif isinstance(parent, ast.Return):
+        if any(each.finalbody for each in tree.guarding(parent)):
+            yield None  # the result waits while that block runs
+    elif isinstance(parent, ast.Subscript):
+        if parent.slice is use.node and _is_keyed(index, parent.value):
+            yield None
     elif not isinstance(parent, _PASSING):
         yield None
+
+
+def _is_keyed(index: EvaluationIndex, container: ast.expr) -> bool:
+    """A dictionary keeps its keys, and tells tensors apart by identity."""
+    values = (value for use in index.by_node.get(container, ()) for value in choices(use.value))
+    return any(isinstance(value, Dictionary | Instance) for value in values)
 
 
 def _targets(index: EvaluationIndex, use: Use, target: ast.expr) -> Iterator[Holder | None]:
@@ -212,10 +232,7 @@ def _captures(node: ast.AST, name: str) -> bool:
         return name in names([*node.defaults, *filter(None, node.kw_defaults)], ast.Load)
     if isinstance(node, ast.GeneratorExp):
         return name in names([node.generators[0].iter], ast.Load)
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        is_bare_vars = node.func.id == "vars" and not node.args
-        return is_bare_vars or node.func.id in ("locals", "globals", "eval", "exec")
-    return False
+    return looks_up_variables(node)
 
 
 def _is_always_own(index: EvaluationIndex, site: Site, name: str, memory: Memory) -> bool:

@@ -39,6 +39,10 @@ class ParentMap:
     def statement(self, node: ast.AST) -> ast.stmt | None:
         return next(self.statements(node), None)
 
+    def guarding(self, node: ast.AST) -> Iterator[ast.Try]:
+        """The `try` statements of the node's function that hold it."""
+        return (each for each in self.statements(node) if isinstance(each, ast.Try))
+
     def block(self, statement: ast.stmt) -> list[ast.stmt]:
         fields = (value for _, value in ast.iter_fields(self.parent(statement) or self._tree))
         return next((v for v in fields if isinstance(v, list) and statement in v), [statement])
@@ -74,6 +78,14 @@ def names(nodes: Iterable[ast.AST], use: type[ast.expr_context]) -> set[str]:
 
 def jumps(nodes: Iterable[ast.AST]) -> bool:
     return any(isinstance(inner, _JUMPS) for outer in nodes for inner in ast.walk(outer))
+
+
+def looks_up_variables(node: ast.AST) -> bool:
+    """A call that gets at variables which it does not name."""
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
+        return False
+    is_bare_vars = node.func.id == "vars" and not node.args
+    return is_bare_vars or node.func.id in ("locals", "globals", "eval", "exec")
 
 
 def called_name(node: ast.AST | None) -> str:

@@ -16,14 +16,17 @@ from gradguard.analysis.fix_evidence.evaluation_index import (
     is_imported,
     known_tensors,
 )
-from gradguard.analysis.fix_evidence.syntax_tree import is_path
+from gradguard.analysis.fix_evidence.syntax_tree import called_name, is_path
 from gradguard.autograd.graph import Backward, Leaf, Node, Write
+from gradguard.gaps import Reason
 from gradguard.guards import FALSE, TRUE
 from gradguard.hazards import Limit
 from gradguard.interpreter.frames import Site
 from gradguard.interpreter.values import Value, is_none
 from gradguard.library.nn import module as nn_module
 from gradguard.library.training.optimizers import Optimizer
+
+_NOT_RUN = (Reason.SKIPPED_ASSERT, Reason.SKIPPED_HANDLER)
 
 
 def own_optimizer(backward: Backward) -> Optimizer | None:
@@ -193,7 +196,9 @@ def _loses_nothing(index: EvaluationIndex, runs: list[Backward], kept: set[Leaf]
         return False
     if any(each.stand_in for each in state.optimizers):
         return False
-    if dropped & _applied(index, runs):
+    if dropped & (_applied(index, runs) | state.read_gradients):
+        return False
+    if any(_may_read_gradients(gap.site) for gap in state.machine.gaps if gap.reason in _NOT_RUN):
         return False
     last_steps = {run.write.variable.leaf(): run for run in index.writes if run.gradients}
     has_real_caller = all(isinstance(site.node, ast.expr) for site in runs[0].site.stack())
@@ -207,6 +212,23 @@ def _loses_nothing(index: EvaluationIndex, runs: list[Backward], kept: set[Leaf]
         elif not has_real_caller:
             return False
     return not any(_reads_gradients(index, use, dropped, kept) for use in index.uses)
+
+
+def _may_read_gradients(site: Site) -> bool:
+    """For code that was not run, with the functions of its file that it calls."""
+    functions = [n for n in ast.walk(site.source.tree) if isinstance(n, ast.FunctionDef)]
+    pending = [site.node]
+    while pending:
+        nodes = list(ast.walk(pending.pop()))
+        if any(
+            isinstance(n, ast.Attribute) and n.attr == "grad" and type(n.ctx) is ast.Load
+            for n in nodes
+        ):
+            return True
+        called = set(map(called_name, nodes))
+        pending += [each for each in functions if each.name in called]
+        functions = [each for each in functions if each.name not in called]
+    return False
 
 
 def _reads_gradients(index: EvaluationIndex, use: Use, dropped: set[Leaf], kept: set[Leaf]) -> bool:

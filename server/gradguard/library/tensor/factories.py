@@ -40,7 +40,11 @@ def factory(name: str, device: Value | None = None) -> Model:
     def make(m: Machine, args: Arguments) -> Value:
         like = one_tensor(m, args.get(0)) if name.endswith("_like") else None
         if name.endswith("Tensor") and isinstance(given := args.get(0), tensors.Tensor):
-            return given.view(m) if given.history.requires else tensors.foreign(m)
+            if given.history.requires:
+                return given.view(m)
+            alias = tensors.foreign(m)
+            given.memory.may_be_shared = alias.memory.may_be_shared = True
+            return alias
         tensor = tensors.by_default(m, is_float=name in FLOATS)
         if like:
             tensor.like(like)

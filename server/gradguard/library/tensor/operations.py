@@ -411,8 +411,9 @@ class Application:
             tensor.lay_out(dense(self.geometry.shape) if is_copy else self.geometry)
         elif tensor.lay_out(self.geometry).geometry is None and name.lower() in _FRESH_LAYOUT:
             tensor.layout = tensors.CONTIGUOUS
-        if subject and result.kind == "maybe-view":
-            subject.memory.may_be_shared = tensor.memory.may_be_shared = True
+        if result.kind == "maybe-view":
+            for source in [subject] if subject else sources:
+                source.memory.may_be_shared = tensor.memory.may_be_shared = True
         tensor.is_view = self._ends_in_view()
         if subject and name == "clone":
             tensor.memory.copy_of = subject.memory
