@@ -228,7 +228,9 @@ def measure(build, modes, rounds):
     context, pipes, workers = multiprocessing.get_context("fork"), {}, []
     for name in modes:
         pipes[name], far_end = context.Pipe()
-        workers.append(context.Process(target=serve, args=(build, MODES[name], far_end)))
+        # As daemons, or the others would keep this process waiting for good when one has failed.
+        arguments = (build, MODES[name], far_end)
+        workers.append(context.Process(target=serve, args=arguments, daemon=True))
         workers[-1].start()
         far_end.close()
     for pipe in pipes.values():
