@@ -113,6 +113,53 @@ def test_a_step_between_the_forward_and_its_recomputation(run):
     assert "a checkpoint hides this" in finding.message
 
 
+AROUND = """
+        from torch.utils.checkpoint import checkpoint
+        weight = net[2].weight
+        def block(a):
+            INSIDE
+            return net(a)  # @saved
+        for _ in range(2):
+            BEFORE
+            out = checkpoint(block, x * w, use_reentrant=False)
+            AFTER
+            out.square().sum().backward()
+"""
+HARMLESS_AROUND = {
+    "before-the-forward": {"BEFORE": "weight.data.mul_(2)"},
+    "changes-nothing": {"AFTER": "weight.data.clamp_(-9, 9)"},
+    "undone": {"AFTER": "weight.data.neg_(); weight.data.neg_()"},
+    "masked-in-the-forward": {"INSIDE": "a = a.sin(); weight.data[0] = 0"},
+    "loaded-by-the-forward": {
+        "INSIDE": "a = a.sin(); weight.data.fill_(0.5)",
+        "AFTER": "weight.data.zero_()",
+    },
+    "other-tensors": {"AFTER": "for each in [x + n for n in range(9)]: each.data.mul_(2)"},
+}
+
+
+def around(**lines):
+    source = AROUND
+    for place in ("INSIDE", "BEFORE", "AFTER"):
+        source = source.replace(place, lines.get(place, "pass"))
+    return source
+
+
+def test_a_weight_written_between_the_forward_and_its_recomputation(run, execute):
+    source = around(AFTER="weight.data.mul_(2)  # @untracked-write")
+    outcome = run(source)
+    outcome.assert_as_marked()
+    assert "changes `net[2].weight`" in outcome.findings[0].message
+    assert not gradient_is_right(execute, source)
+
+
+@named(HARMLESS_AROUND)
+def test_a_write_to_a_weight_that_leaves_the_gradient_right(run, execute, name):
+    source = around(**HARMLESS_AROUND[name])
+    run(source).assert_clean()
+    assert gradient_is_right(execute, source)
+
+
 @pytest.mark.parametrize(
     ("unseen", "notice"),
     [

@@ -10,10 +10,12 @@ from __future__ import annotations
 import functools
 import threading
 from typing import Any
+from weakref import WeakSet
 
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.compiler import is_compiling
+from torch.nn import Parameter
 from torch.utils import checkpoint
 
 from gradguard.tracer import compiling, graph, stacks
@@ -27,7 +29,7 @@ from gradguard.tracer.patches import Patches, transparent_to_compiler
 from gradguard.tracer.recorders import Recorder
 from gradguard.tracer.tensors import PLAIN, C, storage_of
 from gradguard.tracer.watchers.backward import BackwardWatcher, Pass
-from gradguard.tracer.writes import STEP, WriteLog
+from gradguard.tracer.writes import WriteLog
 
 _ELEMENTWISE = frozenset(
     {"relu", "leaky_relu", "elu", "sigmoid", "tanh", "exp", "expm1", "sqrt", "rsqrt", "reciprocal"}
@@ -63,6 +65,8 @@ class CheckpointWatcher:
         self._thread = _ThreadState()
         # By what the forward kept in its place: the writes to a recomputed tensor after its save.
         self._written: dict[object, list[HiddenWrite]] = {}
+        # The same, for parameters. Any other tensor may have taken over a dead one's address.
+        self._weights: WeakSet[object] = WeakSet()
         patches.observe(checkpoint._checkpoint_hook, "__init__", after=self._watch_unpacking)
         recomputing = checkpoint._recomputation_hook
         patches.observe(recomputing, "__init__", after=self._watch_packing)
@@ -74,18 +78,43 @@ class CheckpointWatcher:
     def _watch_unpacking(self, _: object, hooks: Any, *__: object, **___: object) -> None:
         unpack, written, log = hooks.unpack_hook, self._written, self._log
         call, start = stacks.here(), self._clock.now
+        writes_between = functools.lru_cache(1)(
+            functools.partial(self._writes_between, start, call)
+        )
 
         @transparent_to_compiler
         def watched_unpack(packed: object) -> Any:
             tensor = unpack(packed)
             if packed in written:
-                self._judge(packed, tensor, written[packed], call)
+                self._judge(packed, tensor, written[packed], "checkpoint", call)
             elif log.last_step > start and (step := log.step_on(storage_of(tensor), start + 1)):
-                self._judge(packed, tensor, [HiddenWrite(step)], call)
+                self._judge(packed, tensor, [HiddenWrite(step)], "checkpoint")
+            elif log.hidden.newest > start and packed in self._weights:
+                running = self._backwards.running()
+                by_storage = writes_between(running.backward.tick) if running else {}
+                if writes := by_storage.get(storage_of(tensor) or 0):
+                    self._judge(packed, tensor, writes)
             return tensor
 
         if not compiling.is_tracing():
             hooks.unpack_hook = watched_unpack
+
+    def _writes_between(
+        self, start: int, call: stacks.Stack, end: int
+    ) -> dict[int, list[HiddenWrite]]:
+        """The hidden ones between a checkpoint and its backward, by storage.
+
+        Not for a weight that those two write themselves, or that has moved: offloading does that.
+        """
+        found: dict[int, list[HiddenWrite]] = {}
+        managed = set()
+        for each in self._log.hidden.since(start):
+            write = each.write
+            if each.rebound or write.tick >= end or stacks.lies_within(write.stack, call):
+                managed.add(write.storage)
+            elif write.tick > start:
+                found.setdefault(write.storage, []).append(each)
+        return {storage: writes for storage, writes in found.items() if storage not in managed}
 
     @catch_internal_errors
     def _watch_packing(self, _: object, hooks: Any, frame_ref: Any, *__: object) -> None:
@@ -99,6 +128,9 @@ class CheckpointWatcher:
             if is_watched and (storage := storage_of(tensor)):
                 earlier = len(watched.setdefault(storage, []))
                 thread.recomputations[-1].saves.append((holder, storage, earlier))
+                whole = tensor if tensor._base is None else tensor._base
+                if self._log.hidden.newest and type(whole) is Parameter:
+                    self._weights.add(holder)
             return pack(tensor)
 
         hooks.pack_hook = watched_pack
@@ -139,19 +171,25 @@ class CheckpointWatcher:
 
     @catch_internal_errors
     def _judge(
-        self, packed: object, tensor: Tensor, writes: list[HiddenWrite], call: stacks.Stack
+        self,
+        packed: object,
+        tensor: Tensor,
+        writes: list[HiddenWrite],
+        variant: str = "",
+        call: stacks.Stack = (),
     ) -> None:
+        """`call` is the checkpoint's, if the writes are part of its recomputation."""
         node, running = C._current_autograd_node(), self._backwards.running()
         if node is None or running is None:
             return
         slots = [slot for slot in graph.slots(node) if slot.may_hold(packed)]
         found = [harmful_write(slot, tensor, writes, self._thread.incoming) for slot in slots]
         if found and all(found) and (write := found[0]):
-            if write.operation != STEP:  # it is part of the recomputation
+            if call:
                 write = write._replace(
                     stack=stacks.moved(write.stack, running.backward.stack, call)
                 )
-            running.changed.append(ChangedSlot(slots[0], tensor, write, "checkpoint"))
+            running.changed.append(ChangedSlot(slots[0], tensor, write, variant))
 
 
 def watch_reentrant_checkpoints(
