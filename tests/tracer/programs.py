@@ -14,6 +14,9 @@ import torch
 # The default device of the programs that `run` and `execute` get: "cpu", "cuda" or "standin".
 DEVICE = os.environ.get("GRADGUARD_TEST_DEVICE", "cpu")
 TORCH = tuple(int(number) for number in torch.__version__.split(".")[:2])
+NEEDS_COLUMNS = pytest.mark.skipif(
+    sys.version_info < (3, 11), reason="on Python 3.10 a run knows only the statement"
+)
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
 PRELUDE = """\

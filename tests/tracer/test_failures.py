@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.tracer.programs import check_pair, named, only_on
+from tests.tracer.programs import NEEDS_COLUMNS, check_pair, named, only_on
 
 WRITES = [
     "y += 1",
@@ -37,7 +37,9 @@ def test_names_the_write(run, write):
 @pytest.mark.parametrize(
     ("layers", "given", "titles"),
     [
-        ("nn.Dropout(inplace=True)", "y", ["Clone `y` before the write"]),
+        pytest.param(
+            "nn.Dropout(inplace=True)", "y", ["Clone `y` before the write"], marks=NEEDS_COLUMNS
+        ),
         ("nn.Sigmoid(), nn.Dropout(inplace=True)", "w", []),  # a clone of `w` would not help
     ],
 )

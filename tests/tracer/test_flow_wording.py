@@ -5,7 +5,7 @@ from textwrap import dedent
 import pytest
 
 from tests.analysis.checker import check
-from tests.tracer.programs import PRELUDE
+from tests.tracer.programs import NEEDS_COLUMNS, PRELUDE, named
 
 LOOP = """
 def train(loss, opt):
@@ -66,8 +66,9 @@ def calls_of(finding):
     return [place.message for place in finding.related if place.role == "call"]
 
 
-@pytest.mark.parametrize(("code", "words"), SAYINGS.values(), ids=list(SAYINGS))
-def test_the_message(finding_of, code, words):
+@named(SAYINGS, numpy=NEEDS_COLUMNS)
+def test_the_message(finding_of, name):
+    code, words = SAYINGS[name]
     assert words in finding_of(code).message
 
 
