@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
+from gradguard.tracer.flow import survey
 
 from tests.tracer.programs import check_pair, named, only_on
 
@@ -30,6 +31,36 @@ HAZARDS = {
         """,
         ".item()  # @severed-graph\n            return torch.tensor(total / 4, requires_grad=True)",
         "\n            return total / 4",
+    ),
+    "number-added-to-a-loss-that-is-logged": (
+        """
+        def task():
+            value = net(x).square().mean()
+            print(value.item())
+            return value
+        def loss():
+            value = task()
+            penalty = net[0].weight.abs().sum().item()  # @severed-graph
+            value = value + 0.1 * penalty
+            return value
+        train(loss, sgd(net))
+        """,
+        ".item()  #",
+        "  #",
+    ),
+    "number-from-the-same-call-as-the-loss": (
+        """
+        def both():
+            penalty = net[0].weight.abs().sum().item()  # @severed-graph
+            return net(x).square().mean(), penalty
+        def loss():
+            value, extra = both()
+            value += 0.1 * extra
+            return value
+        train(loss, sgd(net))
+        """,
+        ".item()",
+        "",
     ),
     "argmax-before-the-loss": (
         """
@@ -461,6 +492,15 @@ CORRECT = {
             if step % 4 == 3:
                 judge_opt.step(), judge_opt.zero_grad()
     """,
+    "varying-constant-added-to-a-loss-that-logs-a-metric": """
+        sizes = iter(range(2, 100))
+        def task():
+            out = net(x)
+            print(out.abs().max().item())
+            return out.square().mean()
+        train(lambda: task() + 0.9189 * next(sizes), sgd(net))
+        train(lambda: sum([task(), 0.9189 * next(sizes)]), sgd(net))
+    """,
     "gradient-handed-across-a-cut": """
         opt = sgd(net)
         for _ in range(6):
@@ -641,6 +681,24 @@ def test_a_hazard_is_found_and_its_twin_is_not(run, recorder, name):
 @named(CORRECT, loss_summed_over_time_steps=only_on("cpu", "cuda"))
 def test_a_correct_program_gets_no_finding(run, name):
     run(HELPERS + CORRECT[name]).assert_clean()
+
+
+@pytest.mark.parametrize("mode", ["no_grad", "inference_mode"])
+def test_a_long_generation_hides_no_cut_after_it(run, monkeypatch, mode):
+    monkeypatch.setattr(survey, "_OPERATORS", 400)
+    monkeypatch.setattr(survey, "_OPERATORS_WITHOUT_GRAD", 100)
+    source = f"""{HELPERS}
+        def loss():
+            with torch.{mode}():
+                sampled = x
+                for _ in range(500):
+                    sampled = sampled.sin()
+            value = net(sampled.clone()).square().mean()
+            penalty = net[0].weight.abs().sum().item()  # @severed-graph
+            return value + penalty
+        train(loss, sgd(net))
+    """
+    check_pair(run, source, ".item()", "")
 
 
 def test_a_pile_is_found_though_older_graphs_go_meanwhile(run):

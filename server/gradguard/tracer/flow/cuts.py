@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
@@ -17,11 +17,12 @@ from torch.nn import Parameter
 from torch.utils.checkpoint import CheckpointFunction
 
 from gradguard.hazards import CutKind
-from gradguard.tracer import stacks
+from gradguard.tracer import graph, stacks
 from gradguard.tracer.errors import catch_internal_errors
 from gradguard.tracer.flow import source
 from gradguard.tracer.flow.leaves import Leaves
 from gradguard.tracer.flow.operators import WRITING
+from gradguard.tracer.origins import origin_of
 from gradguard.tracer.patches import Patches
 from gradguard.tracer.tensors import PLAIN, C
 
@@ -186,7 +187,7 @@ class CutTracker:
         """Only single numbers make terms: `(y - target.detach()).mean()` is one."""
         if operation in _SUMS and all(each.numel() == 1 for each in tensors):
             terms = [term for each in tensors for term in self.terms(each)]
-            if type(args[-1]) is float and (marks := self._added_number(args[-1])):
+            if type(args[-1]) is float and (marks := self._added_number(attached[0], args[-1])):
                 terms.append(Term(0, marks))
             return terms if len(terms) <= _MOST_TERMS else []
         is_linear = len(attached) == 1 and (operation != "div" or attached[0] is args[0])
@@ -202,11 +203,20 @@ class CutTracker:
         terms: tuple[Term, ...] = node.metadata.get((_TERMS, self._leaves.token), ())
         return terms
 
-    def _added_number(self, number: float) -> Marks:
+    def _added_number(self, tensor: Tensor, number: float) -> Marks:
         """One that is the same each time is a constant of the formula."""
         site = stacks.identity(stacks.here())
         last, self._numbers[site] = self._numbers.get(site, number), number
-        return self._escaped_into_caller() if number != last else _NONE
+        return self._escaped_into_caller(self._makers(tensor)) if number != last else _NONE
+
+    def _makers(self, tensor: Tensor) -> list[stacks.Stack]:
+        """Of a tensor and, if it is a sum, of its terms."""
+        root = (tensor if tensor._base is None else tensor._base).grad_fn
+        nodes = [] if root is None else [root]
+        for node in nodes:
+            if len(nodes) < _MOST_TERMS and self._terms_at(node):
+                nodes += graph.children(node)
+        return [origin.stack for node in nodes if (origin := origin_of(node))]
 
     def _switched_off(
         self, kind: CutKind, switch: _Switch | None, tensors: list[Tensor], marks: Marks
@@ -269,7 +279,7 @@ class CutTracker:
             if len(self._escapes) > _MOST_ESCAPES:
                 del self._escapes[next(iter(self._escapes))]
 
-    def _escaped_into_caller(self) -> Marks:
+    def _escaped_into_caller(self, addends: Sequence[stacks.Stack] = ()) -> Marks:
         """No operator shows the way of a Python number, so the source has to."""
         if not self._escapes or (caller := _caller((stacks.PACKAGE, _DEFAULT_DEVICE))) is None:
             return _NONE
@@ -277,7 +287,7 @@ class CutTracker:
             return _NONE
         use = stacks.capture(caller)
         escapes = list(self._escapes.values())
-        return _joined([marks for stack, marks in escapes if source.derives_from(use, stack)])
+        return _joined([marks for at, marks in escapes if source.derives_from(use, at, addends)])
 
     @catch_internal_errors
     def _converted(self, tensor: Tensor, *_: object, **__: object) -> None:

@@ -9,7 +9,7 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 
@@ -24,14 +24,30 @@ _JOINING = ("add", "add_", "lerp", "lerp_", "cat", "concat", "concatenate", "vst
 _LITERALS = re.compile(r"(new_|as_)?tensor|\w*Tensor|Variable")
 
 
-def derives_from(use: Stack, escape: Stack) -> bool:
-    """Whether the numbers that `use` puts into a tensor come from the expression at `escape`."""
-    file = use[0].co_filename
-    sources = _sources(use[0], file, use[1])
-    return any(
-        code.co_filename == file and _extent(_node_at(code, offset)) in sources
-        for code, offset in stacks.pairs(escape)
-    )
+def derives_from(use: Stack, escape: Stack, addends: Sequence[Stack] = ()) -> bool:
+    """Whether the numbers that `use` puts into a tensor come from the expression at `escape`.
+
+    `addends` made the tensor that `use` adds a number to, and then its terms. What their makers log
+    is not that number.
+    """
+    code, file = use[0], use[0].co_filename
+
+    def leads_to(node: ast.AST | None, stack: Stack) -> bool:
+        sources = _sources(code, file, node)
+        return any(
+            each.co_filename == file and _extent(_node_at(each, offset)) in sources
+            for each, offset in stacks.pairs(stack)
+        )
+
+    node = _node_at(*use[:2])
+    if not addends or _is_augmented(code, file, use[1]):
+        return leads_to(node, escape)
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+        sides = [side for side in (node.left, node.right) if not leads_to(side, addends[0])]
+        return leads_to(sides[0] if len(sides) == 1 else node, escape)
+    # The operands cannot be told apart, as in `sum(parts)`, so the addends' calls do not count.
+    calls = {call for each in addends for call in stacks.pairs(each[2:])} - set(stacks.pairs(use))
+    return calls.isdisjoint(stacks.pairs(escape[2:])) and leads_to(node, escape)
 
 
 def is_tensor_literal(stack: Stack) -> bool:
@@ -215,9 +231,9 @@ def _detaches(node: ast.AST) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _sources(code: CodeType, file: str, offset: int) -> frozenset[object]:
-    """All expressions whose value may go into the one here. Attributes count in the whole file."""
-    if (use := _node_at(code, offset)) is None:
+def _sources(code: CodeType, file: str, use: ast.AST | None) -> frozenset[object]:
+    """All expressions whose value may go into this one. Attributes count in the whole file."""
+    if use is None:
         return frozenset()
     function, everywhere = _function_of(code), places.nodes_of(code)
     local = list(ast.walk(function)) if function else everywhere
@@ -260,6 +276,11 @@ def _node_in(code: CodeType, file: str, offset: int) -> ast.expr | ast.stmt | No
     """Python 3.10 knows only the statement."""
     node = places.place(code, offset).node
     return node.value if isinstance(node, ast.Assign | ast.AugAssign | ast.Return) else node
+
+
+@lru_cache(maxsize=1024)
+def _is_augmented(code: CodeType, file: str, offset: int) -> bool:
+    return isinstance(places.place(code, offset).node, ast.AugAssign)
 
 
 def _function_of(code: CodeType) -> _Function | None:

@@ -42,6 +42,8 @@ from gradguard.tracer.watchers.backward import Pass
 _ROUNDS = 8
 _BACKWARDS = 256
 _OPERATORS = 100_000  # it goes on after these, without following cuts
+# So many in a row are no forward pass but a generation or an evaluation, whose rest is passed over.
+_OPERATORS_WITHOUT_GRAD = 30_000
 _MOST_RESTARTS = 64
 _MOST_OPERATORS = 1_000_000
 _COMPILED = (
@@ -79,6 +81,7 @@ class Survey:
         self._cuts: CutTracker | None = None
         self._rounds_left = self._backwards_left = self._operators_left = 0
         self._restarts = self._operators_seen = 0
+        self._without_grad = 0  # operators in a row
         self._is_hooked = False  # a tensor has got a hook since the last backward
         self._given_up = ""  # why
         self._thread: threading.Thread | None = None  # of the latest backward
@@ -202,6 +205,7 @@ class Survey:
             self._end()
             self.settle()
             return
+        self._listen_again()  # torch also switches the grad mode in ways that are not seen
         if not backward.stack:
             return
         self._update_optimizers()
@@ -289,6 +293,9 @@ class Survey:
             patches.observe(Tensor, "register_hook", before=self._hooking)
             for owner in (Optimizer, Module):
                 patches.observe(owner, "zero_grad", before=self._clearing)
+            patches.observe(torch.set_grad_enabled, "__init__", after=self._listen_again)
+            patches.observe(torch.inference_mode, "__exit__", after=self._listen_again)
+        self._without_grad = 0
         self._operators.listen(self._cuts if self._operators_left > 0 else None)
 
     def _end(self) -> None:
@@ -312,11 +319,20 @@ class Survey:
     def _count_operator(self) -> bool:
         self._operators_left -= 1
         self._operators_seen += 1
+        self._without_grad = 0 if torch.is_grad_enabled() else self._without_grad + 1
+        is_generating = self._without_grad >= _OPERATORS_WITHOUT_GRAD
         if is_compiling():  # it was set up before the session, or this is an export
             self._give_up(_COMPILED)
-        elif self._operators_left < 0 or self._facts.leaves.is_full:
+        elif is_generating or self._operators_left < 0 or self._facts.leaves.is_full:
             self._operators.listen(None)
         return self._active is not None and self._operators_left >= 0
+
+    def _listen_again(self, *_: object, **__: object) -> None:
+        """After a stretch that was passed over. Its operators do not count against this loop."""
+        if self._without_grad >= _OPERATORS_WITHOUT_GRAD and torch.is_grad_enabled():
+            left, self._without_grad = self._operators_left + self._without_grad, 0
+            self._operators_left = min(left, _MOST_OPERATORS - self._operators_seen)
+            self._operators.listen(self._cuts if self._operators_left > 0 else None)
 
     def _hooking(self, *_: object, **__: object) -> None:
         self._is_hooked = True
