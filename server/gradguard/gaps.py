@@ -19,6 +19,7 @@ class Reason(Enum):
     UNKNOWN_DECORATOR = "it is not known what this decorator does"
     UNKNOWN_BASE = "it is not known what this base class adds"
     UNKNOWN_OPERATION = "it is not known what this torch function saves"
+    PARAMETER_TABLE = "what the program does with a module's `_parameters` is not followed"
     UNHANDLED_SYNTAX = "this syntax is not interpreted"
 
     # Code that can be read, and was not run

@@ -68,6 +68,7 @@ PROGRAMS = [
         "except KeyError: raise",
         "except ValueError: w = w.clone()  # gap",
     ),
+    program(Reason.PARAMETER_TABLE, "net = nn.Linear(4, 4)", "net._parameters['bias'] = w  # gap"),
     program(
         Reason.SKIPPED_HOOK,
         "net = nn.ReLU()",

@@ -133,6 +133,26 @@ for epoch in sys.argv:
     assert was_cut_short == {True, False}
 
 
+def test_a_method_that_is_cut_off_leaves_no_old_result_behind(tmp_path, monkeypatch):
+    code = f"""{START}class Trainer:
+    def predict(self):
+        self.out = w.exp()
+    def prepare(self):
+        self.predict()
+    def optimize(self):
+        self.prepare()
+        self.out.sum().backward()
+trainer = Trainer()
+trainer.predict()
+for batch in sys.argv:
+    trainer.optimize()
+"""
+    for depth in range(1, 5):
+        monkeypatch.setattr(limits, "CALL_DEPTH", depth)
+        assert lines_found(code, tmp_path) == []
+    assert lines_found(code.replace("self.predict()", "pass"), tmp_path)
+
+
 # Each has its cure in code that some limit leaves out.
 CURED = [
     each.values[0].variant("good")[0]

@@ -26,7 +26,7 @@ from gradguard.library.tensor import operations, roles, tensor_api
 from gradguard.library.tensor.operands import operand_tensors, reachable_tensors
 from gradguard.library.tensor.tensors import Tensor
 from gradguard.library.training import own_clipper
-from gradguard.library.unknown_code import calls, forwards, pretrained
+from gradguard.library.unknown_code import calls, forwards, hand_over, pretrained
 
 if TYPE_CHECKING:
     from gradguard.interpreter.machine import Machine
@@ -116,6 +116,8 @@ class TorchHost(TorchState):
     def cut_off(self, m: Machine, code: Value, args: Arguments, reason: Reason) -> None:
         if reason is not Reason.RECURSION:  # the outer call has shown what it does
             Exposure(m, "cut-off", code, args.values())
+            if isinstance(code, Function) and isinstance(receiver := args.get(0), Instance):
+                hand_over.forget_assigned(m, code, receiver)
         if reason not in (Reason.RECURSION, Reason.IDLE_CALL) and isinstance(code, Function):
             for optimizer in self.optimizers:
                 self.ledger.may_have_stepped(optimizer)

@@ -71,7 +71,10 @@ _ACTIVATION = (
     r"^(x|y|z|h|q|k|v|src|tgt|query|key|value|memory|residual|skip)\d?$|hidden|feat|logit|pred|"
     r"output|embed|score|^out$|^(x|input)_?\w?$"
 )
-_DATA = r"mask|label|target|(^|_)(ids?|idx|index|indices|len\w*|size|shape|gt|true|num)(_|$)"
+_DATA = (
+    r"mask|label|target|(^|_)(ids?|idx|index|indices|len\w*|size|shape|gt|true|num)(_|$)"
+    r"|^(batch|td|tensordict)$"
+)
 _GROUND_TRUTH = r"^(targets?|labels?|y|gt)($|_)"
 _DATA_TRANSFORM = r"^(De)?[Nn]ormali[sz]e|Pre[Pp]rocess|Augment|^Random|Transforms?$"
 _OF_A_NETWORK = r"(?i)(sigmoid|softmax|[rg]elu|silu|nn\.(Linear|Conv\w+|Parameter))\("
@@ -83,7 +86,7 @@ def is_activation(parameter: str) -> bool:
 
 
 def is_data(parameter: str) -> bool:
-    """Masks, labels and sizes have no graph, even as the first argument."""
+    """Masks, labels, sizes and whole batches have no graph, even as the first argument."""
     return _has(_DATA, parameter)
 
 
@@ -249,6 +252,11 @@ def belongs_to_another_optimizer(network: str, optimizer: str) -> bool:
 def applies_gradients_itself(step: str) -> bool:
     """An optimizer's own `step` is the update, unless it leaves that to another or clears too."""
     return not re.search(r"\.\w*step\(|zero_|\.grad *=[^=]", step)
+
+
+def needs_no_gradient(step: str) -> bool:
+    """A `step` that names no gradient and calls no method, such as a projection, needs none."""
+    return not re.search(r"(?<!no_)(?<!enable_)grad|self\.\w+\(", re.sub(r"#.*", "", step))
 
 
 def is_own_clipper(function: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -159,6 +160,8 @@ class _Piles:
         is_spent = self._is_spent(first, second)
         if not (is_spent or self._is_never_used(first, second)) or self._is_short(second):
             return None
+        if not is_spent and self._is_over_one_tensor(second):
+            return None
         site, nodes = second.site, around(second.site)
         holder = _holder(site.node, nodes, variant)
         if holder is None or self._is_bounded(variant, holder, site, nodes):
@@ -258,6 +261,17 @@ class _Piles:
                 return count is not None and count < arrival.GRAPHS_IN_A_PILE
         return False
 
+    def _is_over_one_tensor(self, kept: _Kept) -> bool:
+        """`range(t.shape[0])` keeps no more than one call on the whole of `t` would."""
+        loop = self._state.machine.repeated_loops.get(kept.moment.repeating)
+        if not (isinstance(loop, ast.Call) and len(loop.args) == 1):
+            return False
+        count = ast.unparse(loop.args[0])
+        assignments = (each for each in _scope_nodes(kept.site) if isinstance(each, ast.Assign))
+        values = [each.value for each in assignments if ast.unparse(each.targets[0]) == count]
+        texts = map(ast.unparse, values or loop.args)
+        return all(re.fullmatch(r"[\w.]+\.(shape\[|size\()-?\d[\])]", text) for text in texts)
+
     def _is_bounded(self, variant: str, holder: ast.expr, site: Site, nodes: list[ast.AST]) -> bool:
         key, everywhere = intent.last_name(holder), list(ast.walk(site.source.tree))
         if isinstance(intent.whole(holder), ast.Attribute):  # so the callers can reset it too
@@ -290,6 +304,11 @@ class _Piles:
 
 def _nodes(edges: Iterable[Edge]) -> set[Node]:
     return {each for each in behind(edges) if isinstance(each, Node)}
+
+
+def _scope_nodes(site: Site) -> Iterator[ast.AST]:
+    function = site.frame.function
+    return ast.walk(function.node if function else site.source.tree)
 
 
 def _is_stored_in_its_operand(site: Site) -> bool:

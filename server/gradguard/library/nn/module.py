@@ -219,6 +219,16 @@ class _Children(Dictionary):
         self.module.attr(m, "add_module").call(m, Arguments([index, value]))
 
 
+def _parameter_table(m: Machine, args: Arguments) -> Value:
+    """Through `module._parameters`, meta-learning puts computed tensors in the weights' place."""
+    module = args.first(m)
+    assert isinstance(module, Instance)
+    m.give_up(Reason.PARAMETER_TABLE)
+    module.attrs["_parameters"] = table = Unknown("_parameters", owner=module)
+    Exposure(m, "call", table, [module])
+    return table
+
+
 def _call(m: Machine, module: Instance, args: Arguments) -> Value:
     node, attrs = m.node, module.attrs
     for hook in _hooks(m, attrs, "_forward_pre_hooks", args):
@@ -415,6 +425,7 @@ MODULE = ModelledClass(
     {
         "training": YES,
         "_modules": Property(Builtin(lambda m, args: _Children(m, args.first(m)))),
+        "_parameters": Property(Builtin(_parameter_table)),
         "_orig_mod": Property(Builtin(lambda m, args: args.first(m))),  # as if it were compiled
         "__init__": _initialise,
         "__call__": _call,

@@ -220,7 +220,8 @@ def _initialise(m: Machine, instance: Instance, args: Arguments) -> Value:
     add_groups(m, optimizer, args.first(m, "params"), defaults)
     optimizer.parameters(m)
     own = underlying(instance.cls.lookup("step") or NONE)
-    if own and name_guesses.applies_gradients_itself(own.text):
+    is_update = own and name_guesses.applies_gradients_itself(own.text)
+    if own and is_update and not name_guesses.needs_no_gradient(own.text):
         instance.attrs["step"] = Method(_own_step, instance)
     return NONE
 

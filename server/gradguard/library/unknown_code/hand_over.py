@@ -6,6 +6,8 @@ alone, and `analysis/doubts.py` names that assumption if a finding rests on it.
 
 from __future__ import annotations
 
+import re
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from gradguard import limits
@@ -13,6 +15,7 @@ from gradguard.gaps import Reason
 from gradguard.interpreter.choice import options_of
 from gradguard.interpreter.classes import Instance
 from gradguard.interpreter.dictionaries import Dictionary
+from gradguard.interpreter.functions import Function, underlying
 from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.symbols import Unknown
 from gradguard.interpreter.values import NONE, Arguments, Value
@@ -57,6 +60,34 @@ def apply(m: Machine, callee: Unknown, args: Arguments) -> None:
         state.ledger.may_have_stepped(optimizer)
         if may_train:
             optimizer.mark_gradients_unknown(m)
+
+
+def forget_assigned(m: Machine, method: Function, receiver: Instance) -> None:
+    """A method that was cut off would have replaced these, so the old tensors must not be used."""
+    pending, seen = [method], {method}
+    while pending:
+        function = pending.pop()
+        assigned, called = _uses_of_self(function.text)
+        for name in assigned & receiver.attrs.keys():
+            if any(_is_computed(value) for value, _ in options_of(receiver.attrs[name])):
+                receiver.put(m, name, m.unknown())
+        others = {underlying(receiver.cls.lookup(name) or NONE) for name in called}
+        pending += [each for each in others if each and each not in seen]
+        seen.update(pending)
+
+
+@lru_cache(maxsize=256)
+def _uses_of_self(method: str) -> tuple[frozenset[str], frozenset[str]]:
+    """The attributes that it assigns, and the methods that it calls."""
+    assigned = re.findall(r"\bself\.(\w+)(?= *(?:,[\w., ]*)?=[^=])", method)
+    return frozenset(assigned), frozenset(re.findall(r"\bself\.(\w+)\(", method))
+
+
+def _is_computed(value: Value) -> bool:
+    if isinstance(value, Unknown):
+        is_result = value.made_by is not None and roles.is_network(value.made_by[0])
+        return (is_result or roles.is_tensor(value)) and not roles.is_network(value)
+    return isinstance(value, Tensor) and value.kind != "parameter"
 
 
 def _optimizers_in(value: Value) -> list[Optimizer]:
