@@ -55,6 +55,20 @@ STEPS = {
         True,
         {"before": "group = opt.param_groups[0]", "between": "group['lr'] /= 2"},
     ),
+    "a-group-that-the-program-wrote": (
+        True,
+        {
+            "before": "group = {'params': net.parameters(), 'lr': 0.1}\nopt = SGD([group])",
+            "between": "group['lr'] /= 2",
+        },
+    ),
+    "a-scheduled-rate-that-is-read": (
+        False,
+        {
+            "before": "[group] = opt.param_groups\nrates = torch.optim.lr_scheduler.StepLR(opt, 1)",
+            "between": "rates.step()\n    print(group['lr'])",
+        },
+    ),
     "two-prints": (True, {"between": "print(net[0].weight.sum().item())\n    print(i)"}),
     "a-copy-of-a-dictionary": (
         True,
@@ -187,6 +201,30 @@ WRITES = {
         print(head)
         def forward(x):
             return head(net(x))
+    """),
+    **{
+        f"a-flag-{name}": (expected, f"""
+            head = nn.Sequential(nn.Sigmoid(), nn.ReLU(inplace=True))
+            print({code})
+            def forward(x):
+                return head(net(x))
+        """)
+        for name, expected, code in [
+            ("that-nothing-reads", "inplace=False", "head[1].training"),
+            ("that-is-read", None, "head[1].inplace"),
+            ("by-its-name", None, "[getattr(layer, 'inplace', None) for layer in head]"),
+            ("among-the-variables", None, "vars(head[1])['inplace']"),
+            ("in-a-text", None, "'%s' % head"),
+        ]
+    },
+    "a-hook-that-keeps-the-result": (None, """
+        seen, act = {}, nn.Sigmoid()
+        act.register_forward_hook(lambda m, a, out: seen.update({"act": out.detach()}))
+        def forward(x):
+            h = act(net(x))
+            h *= 2
+            print(seen["act"].sum().item())
+            return h
     """),
     "an-installed-hook-on-the-layer": (None, """
         import kit

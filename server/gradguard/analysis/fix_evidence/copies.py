@@ -164,7 +164,7 @@ def _is_only_reference(index: EvaluationIndex, tensor: Tensor, use: Use) -> bool
     targets = getattr(statement, "targets", ()) if is_whole_value else ()
     rebound = frozenset(target.id for target in targets if isinstance(target, ast.Name))
     return not tensor.memory.may_be_shared and references.is_private(
-        index, tensor.memory, use.site, use.time, rebound
+        index, tensor.memory, use.site, use, rebound
     )
 
 

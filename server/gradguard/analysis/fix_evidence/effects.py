@@ -169,7 +169,7 @@ class Effects:
                 self.changes.update(training.leaves_of(index, optimizer))
             elif is_unseen or attribute in ("param_groups", "state"):
                 self.changes.add(optimizer)
-                self.reads.update(index.reach.from_values([optimizer.groups]))
+                self.reads.update(index.reach.from_values([optimizer.groups, *_groups(optimizer)]))
                 for leaf in training.leaves_of(index, optimizer) if action == "step" else ():
                     self.reads.add(leaf)
                     self.changes.add(leaf.variable and leaf.variable.memory)
@@ -221,7 +221,13 @@ class Effects:
         )
         (self.changes if changes else self.reads).add(value)
         scheduled = value.attrs.get("optimizer") if isinstance(value, Instance) and method else None
-        self.changes.update(filter(None, map(_optimizer, choices(scheduled) if scheduled else ())))
+        for optimizer in filter(None, map(_optimizer, choices(scheduled) if scheduled else ())):
+            self.changes.update((optimizer, *_groups(optimizer)))
+
+
+def _groups(optimizer: Optimizer) -> list[Value]:
+    """Torch keeps the program's own dictionaries, where the model has copies."""
+    return [*optimizer.groups.frozen_parts(), *(each.written for each in optimizer.given_groups)]
 
 
 def _optimizer(value: Value) -> Optimizer | None:

@@ -235,7 +235,7 @@ def _is_always_followed(index: EvaluationIndex, write: Write, switch: Site) -> b
 
 
 def _is_shown(index: EvaluationIndex, switch: Site) -> bool:
-    """`print(model)` and a pickled model show each layer's `inplace`."""
+    """`print(model)` and a pickled model show each layer's `inplace`, and code can read it."""
     layers = {
         use.value for use in index.by_node.get(switch.node, ()) if isinstance(use.value, Instance)
     }
@@ -245,11 +245,41 @@ def _is_shown(index: EvaluationIndex, switch: Site) -> bool:
         if isinstance(use.value, Instance)
         and (
             isinstance(parent := index.parent(use), ast.FormattedValue)
-            or called_name(parent) in ("print", "str", "repr")
+            or called_name(parent) in ("print", "str", "repr", "ascii", "format")
+            or isinstance(getattr(parent, "op", None), ast.Mod)
+            or getattr(parent, "attr", "") in ("__repr__", "__str__")
+            or (use.value in layers and _may_read_flag(parent))
         )
     ]
     handed = [value for each in index.state.exposures for value in each.given]
-    return not layers.isdisjoint(index.reach.from_values([*printed, *handed]))
+    if not layers.isdisjoint(index.reach.from_values([*printed, *handed])):
+        return True
+    sources = {frame.module.source for frame in index.by_frame} if layers else ()
+    nodes = (node for each in sources if "inplace" in each.text for node in ast.walk(each.tree))
+    return any(_reads_flag_unseen(index, node, layers) for node in nodes)
+
+
+def _may_read_flag(parent: ast.AST | None) -> bool:
+    is_attribute = getattr(parent, "attr", "") in ("__dict__", "extra_repr")
+    return is_attribute or called_name(parent) in ("getattr", "vars")
+
+
+def _reads_flag_unseen(index: EvaluationIndex, node: ast.AST, layers: set[Instance]) -> bool:
+    """Whether it asks for the `inplace` of something that may be one of the layers."""
+    if isinstance(node, ast.Attribute) and node.attr == "inplace":
+        owners = [node.value] if isinstance(node.ctx, ast.Load) else []
+    elif isinstance(node, ast.Call) and called_name(node) in ("getattr", "attrgetter"):
+        is_flag = any(getattr(each, "value", "") == "inplace" for each in node.args)
+        owners = node.args[:1] if is_flag else []
+    else:
+        return False
+    for owner in owners:
+        values = [value for use in index.by_node.get(owner, ()) for value in choices(use.value)]
+        if not values and getattr(owner, "id", "") != "self":
+            return True
+        if any(value in layers or not isinstance(value, Instance) for value in values):
+            return True
+    return False
 
 
 def _keeps_dtype(index: EvaluationIndex, write: Write) -> bool:

@@ -56,12 +56,18 @@ def is_private(
     index: EvaluationIndex,
     memory: Memory,
     site: Site,
-    time: float,
+    moment: Use | float,
     rebound: frozenset[str] = frozenset(),
 ) -> bool:
-    """Whether, at this time, only the site and the variables `rebound` there lead to the memory."""
+    """Whether, at this moment, only the site and the variables `rebound` there lead to the memory.
+
+    What a call's hooks do has the same time as its result, so a use goes by its position.
+    """
     uses = index.by_memory.get(memory, [])
-    earlier = [use for use in uses if use.time < time]
+    if isinstance(moment, Use):
+        earlier = [use for use in uses if use.position < moment.position]
+    else:
+        earlier = [use for use in uses if use.time < moment]
     if earlier and not _is_made_in(index, earlier[0], site.frame):
         return False
     if may_be_hooked(index, earlier) or _is_read_again_in_statement(index, site, rebound):
