@@ -31,7 +31,7 @@ class Reason(Enum):
     SKIPPED_HANDLER = "this exception handler was not run"
     SKIPPED_ASSERT = "the calls in this assert were not run"
     OWN_CLIPPER = "this function is taken for a copy of torch's gradient clipper, and was not run"
-    SKIPPED_HOOK = "this hook was not run: it is for the backward, or only sometimes registered"
+    SKIPPED_HOOK = "this hook was not run: it is for the backward"
     CALL_DEPTH = "this call is nested in too many calls"
     OPEN_BRANCHES = "this call is nested in too many undecided branches"
     SHALLOW_CALL = "the calls of a model with no caller are followed for a few steps only"

@@ -74,8 +74,7 @@ PROGRAMS = [
         "net = nn.ReLU()",
         "net.register_forward_hook(print)",
         "net(w)",
-        "if args.hook: net.register_forward_hook(print)",
-        "net(w)  # gap",
+        "net.register_full_backward_hook(print)  # gap",
     ),
     program(
         Reason.CALL_DEPTH,

@@ -20,12 +20,13 @@ from gradguard.interpreter.classes import Instance
 from gradguard.interpreter.dictionaries import Dictionary
 from gradguard.interpreter.functions import Function, underlying
 from gradguard.interpreter.sequences import SequenceValue
-from gradguard.interpreter.values import Value
+from gradguard.interpreter.values import Value, constant
 from gradguard.library import name_guesses
 from gradguard.library.exposure import Exposure, Reach
 from gradguard.library.naming import lineage, name_of
 from gradguard.library.nn.module import is_module
 from gradguard.library.state import TorchState, event_of
+from gradguard.library.tensor import tensor_api
 from gradguard.library.tensor.tensors import Tensor
 from gradguard.rules.wording.snippets import shorten
 
@@ -56,6 +57,7 @@ class Doubts:
             leaves = _leaves_behind(write.variable.history.edges)
             yield from self._about_freezing(leaves, write.time, refusal.when)
         yield from self._about_wrappers([write], write.variable)
+        yield from self._about_replaced_code(write, refusal.when)
 
     def of_failure(
         self, backward: Backward, slot: Slot, cause: Write | Backward, old: Node | None
@@ -85,6 +87,7 @@ class Doubts:
             yield from self._about_layers(node.time, when)
         written = cause.variable if isinstance(cause, Write) else None
         yield from self._about_wrappers([node, cause, backward], written)
+        yield from self._about_replaced_code(backward if old else cause, when)
 
     def of_silent_hazard(self, silent: SilentHazard) -> Iterator[Doubt]:
         entries = (silent.blame, *silent.other_entries().values())
@@ -97,19 +100,60 @@ class Doubts:
                 silent.parameter, events[0].time, events[-1].time, silent.when, runs_backward
             )
         yield from self._about_wrappers(events, getattr(silent.parameter, "variable", None))
+        yield from self._about_patches(events[-1], silent.when)
 
     def _about_wrappers(self, events: Iterable[TapeEvent], tensor: object) -> Iterator[Doubt]:
         """After `f = wrap(f)`, that `f` still runs, and still has its weights, is assumed."""
         involved: list[object] = [*lineage(tensor)] if isinstance(tensor, Tensor) else []
-        for frame in (site.frame for event in events for site in event.site.stack()):
-            is_method = frame.function and frame.function.owner and frame.arguments
-            involved += [frame.function, is_method and frame.arguments and frame.arguments.get(0)]
+        involved += _involved(events)
         involved += [cls for each in involved if isinstance(each, Instance) for cls in each.cls.mro]
         for wrapped, wrapper in self._state.machine.rewrapped.items():
             if wrapped in involved and wrapper.made_by:
                 maker = wrapper.made_by[0]
                 name = f"`{name}`" if (name := maker.qualified or maker.name) else "a wrapper"
                 yield Doubt(f"{name} does not change what it wraps", False)
+
+    def _about_replaced_code(self, event: TapeEvent, when: Guard) -> Iterator[Doubt]:
+        """Whether other code may run in place of what the model ran, or around it."""
+        yield from self._about_patches(event, when)
+        if isinstance(event, Write) and event.kind != "step":
+            yield from self._about_conversions(event, when)
+        own = (event.operation, f"__{event.operation}__") if isinstance(event, Write) else ()
+        for cls in self._state.machine.intercepting:
+            bases = {name.rpartition(".")[2] for each in cls.mro for name in each.unread_bases}
+            is_tensor = not bases.isdisjoint(("Tensor", "Parameter"))
+            if is_tensor and any(map(cls.lookup, own)):
+                yield Doubt("", is_likely=True)
+            elif any(_changes_operations(name, is_tensor) for name in cls.attrs):
+                yield Doubt(f"`{cls.name}` does not change what torch's operations do", False)
+            elif cls.instance and cls.lookup("__getattribute__"):
+                held = self._reach.from_values(cls.instance.attrs.values())
+                if any(isinstance(each, Tensor) or is_module(each) for each in held):
+                    yield Doubt(f"`{cls.name}.__getattribute__` gives what was stored", False)
+
+    def _about_conversions(self, write: Write, when: Guard) -> Iterator[Doubt]:
+        """Code that was handed a network may have swapped a layer or a method, or added a hook."""
+        running = set(filter(is_module, _involved([write])))
+        built_at = write.origin and write.origin.site
+
+        def writes(value: Value) -> bool:
+            state = value.state if isinstance(value, Instance) else None
+            return value in running or getattr(state, "built_at", "") is built_at
+
+        for each in self._exposures(when):
+            if each.time < write.time and each.kind == "call":
+                networks = () if each.is_inert else filter(is_module, each.given)
+                is_for_all = ".register_module_forward" in getattr(each.code, "qualified", "")
+                if is_for_all or any(map(writes, self._reach.from_values(networks))):
+                    yield Doubt(f"{_name(each)} leaves the network's layers as they are", False)
+
+    def _about_patches(self, event: TapeEvent, when: Guard) -> Iterator[Doubt]:
+        """`mock.patch` finds its target by a name, so it can replace anything."""
+        running = {each.name for each in _involved([event]) if isinstance(each, Function)}
+        for each in self._exposures(when):
+            if each.time < event.time and "mock.patch" in getattr(each.code, "qualified", ""):
+                names = {str(constant(value)).rpartition(".")[2] for value in each.given}
+                yield Doubt(f"{_name(each)} replaces none of this code", bool(names & running))
 
     def _about_order(self, events: list[TapeEvent]) -> Iterator[Doubt]:
         """What a generator was made to do ahead of time may really come after the rest."""
@@ -241,6 +285,21 @@ class Doubts:
     @cached_property
     def _reach(self) -> Reach:
         return Reach(self._state.machine)
+
+
+def _involved(events: Iterable[TapeEvent]) -> Iterator[Value]:
+    """The functions that are running, and the objects whose methods they are."""
+    for frame in (site.frame for event in events for site in event.site.stack()):
+        if frame.function:
+            yield frame.function
+            if frame.function.owner and frame.arguments and (receiver := frame.arguments.get(0)):
+                yield receiver
+
+
+def _changes_operations(method: str, is_of_tensor: bool) -> bool:
+    if method in ("__torch_function__", "__torch_dispatch__"):
+        return True
+    return is_of_tensor and method != "__deepcopy__" and tensor_api.is_attribute(method)
 
 
 def _doubt(access: _Access, subject: str, claim: str) -> Doubt:

@@ -169,25 +169,28 @@ class Tape:
             self.on_write(write)
         return write
 
-    def check_write(self, write: Write, feeds: Guard) -> None:
-        """Notes what torch refuses. `feeds` is whether what is written in requires grad."""
+    def check_write(self, write: Write, feeds: Guard, context: Guard) -> None:
+        """Notes what torch refuses. `feeds` is whether what is written in requires grad.
+
+        `context` is the statement's path. On a part of it, the statement may write another tensor.
+        """
         logic, variable = self.logic, write.variable
         tracked = logic.both(write.when, self.grad)
         for target, guard in variable.history.edges:
             if isinstance(target, Leaf) and (when := logic.both(tracked, guard)):
-                self.refusals.append(Refusal(write, when, "leaf", target.site, write.when))
+                self.refusals.append(Refusal(write, when, "leaf", target.site, context))
         if restriction := variable.restriction:
             requires = self._surely(restriction, logic.either(restriction.base.requires, feeds))
-            self._refuse(write, restriction, logic.both(tracked, requires))
-        self.check_overlap(write)
+            self._refuse(write, restriction, logic.both(tracked, requires), context)
+        self.check_overlap(write, context)
 
-    def check_overlap(self, write: Write) -> None:
+    def check_overlap(self, write: Write, context: Guard = FALSE) -> None:
         if write.variable.overlap and not _FINE_WHEN_EXPANDED.fullmatch(write.operation):
-            self.refuse_overlap(write)
+            self.refuse_overlap(write, context)
 
-    def refuse_overlap(self, write: Write) -> None:
+    def refuse_overlap(self, write: Write, context: Guard = FALSE) -> None:
         if write.variable.overlap:
-            self._refuse(write, write.variable.overlap, write.when)
+            self._refuse(write, write.variable.overlap, write.when, context or write.when)
 
     def restrict(
         self, kind: str, site: Site, base: AutogradTensor, when: Guard = TRUE
@@ -279,6 +282,6 @@ class Tape:
         """Drops assumptions if the base had no graph: what is copied into it is likely data."""
         return requires if restriction.had_graph else self.logic.unassumed(requires)
 
-    def _refuse(self, write: Write, why: Restriction, when: Guard) -> None:
+    def _refuse(self, write: Write, why: Restriction, when: Guard, context: Guard) -> None:
         if when := self.logic.both(when, why.when):
-            self.refusals.append(Refusal(write, when, why.kind, why.site, write.when))
+            self.refusals.append(Refusal(write, when, why.kind, why.site, context))

@@ -16,6 +16,7 @@ from gradguard.interpreter.choice import (
     for_each_option,
     join,
     options_of,
+    selectors,
     where,
 )
 from gradguard.interpreter.classes import Class, Instance, Property, StaticMethod, Super
@@ -70,7 +71,8 @@ class Iterator(Value):
         if isinstance(iterable, Unknown):
             return iterable.part("")
         first: list[Option] = []
-        if isinstance(iterable, Generator | Dictionary | Enumerate | Zip) and self.taken == 1:
+        is_plain = iterable.merges or isinstance(iterable, Generator | Dictionary | Enumerate | Zip)
+        if is_plain and self.taken == 1:
             before = m.path
 
             def take(item: Value, _: bool) -> None:
@@ -95,6 +97,8 @@ def is_instance(m: Machine, value: Value, kind: Value) -> Guard:
                 answer = isinstance(value, Instance) and kind in value.cls.mro
         elif qualified := getattr(kind, "qualified", ""):
             answer = qualified == "builtins.object" or value.is_instance(m, qualified)
+            if not answer and isinstance(kind, Unknown) and _may_derive_from(value, qualified):
+                answer = None
         if answer is not None:
             return int(answer)
         if isinstance(value, Symbol):
@@ -102,6 +106,14 @@ def is_instance(m: Machine, value: Value, kind: Value) -> Guard:
         return m.logic.variable(OPAQUE)
 
     return where(m, value, lambda a: where(m, kind, lambda b: one(a, b)))
+
+
+def _may_derive_from(value: Value, qualified: str) -> bool:
+    """The model of a library's class leaves out most of the bases between it and its root."""
+    package, name = qualified.partition(".")[0], qualified.rpartition(".")[2]
+    is_base = name.startswith("_") or name.endswith(("Base", "Mixin"))
+    classes = value.cls.mro[:-1] if is_base and isinstance(value, Instance) else ()
+    return any(cls.qualified.startswith(f"{package}.") for cls in classes)
 
 
 def _is_instance(m: Machine, args: Arguments) -> Value:
@@ -325,6 +337,8 @@ def _extreme(choose: Callable[..., Any]) -> Model:
                 result = m.unknown()  # it may be a tensor
                 result.formula = Formula(choose.__name__, tuple(values))
                 return result
+            if len(values) <= limits.PICKED_ENTRIES and all(value.merges for value in values):
+                return join(m, zip(values, selectors(m, len(values)), strict=True))
         return m.unknown()
 
     return model

@@ -62,6 +62,8 @@ def define_class(m: Machine, node: ast.ClassDef) -> None:
         _inherit(m, cls, base, expression)
     if cls.open and isinstance(implied := m.host.implied_base(m, cls), Class):
         cls.mro += [ancestor for ancestor in implied.mro if ancestor not in cls.mro]
+    if cls.open or cls.lookup("__getattribute__"):
+        m.intercepting.append(cls)
     if hook := cls.lookup("__init_subclass__", after=cls):
         keywords = {
             k.arg: m.evaluate(k.value) for k in node.keywords if k.arg and k.arg != "metaclass"

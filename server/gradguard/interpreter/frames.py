@@ -44,6 +44,7 @@ class Frame:
         "returns",
         "scope",
         "site",
+        "statement_path",
     )
 
     def __init__(self, module: Module, scope: Scope, caller: Frame | None = None) -> None:
@@ -55,6 +56,7 @@ class Frame:
         self.function: Function | None = None
         self.arguments: Arguments | None = None
         self.is_focus = False  # it is the outermost call, or a method of the same object
+        self.statement_path = FALSE  # on which the running statement began
         self.returns: list[Option] = []
         self.raised = self.broke = self.continued = FALSE
         self.exception = ""  # the name of the class that was raised last, if that is known

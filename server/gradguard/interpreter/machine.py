@@ -10,7 +10,7 @@ from gradguard.gaps import Reason
 from gradguard.guards import OPAQUE, TRUE, Guard, Logic
 from gradguard.interpreter import arithmetic, condensing, exceptions, strings
 from gradguard.interpreter.choice import Choice, Option, join
-from gradguard.interpreter.classes import Instance
+from gradguard.interpreter.classes import Class, Instance
 from gradguard.interpreter.expressions import EXPRESSIONS
 from gradguard.interpreter.frames import Frame
 from gradguard.interpreter.functions import Function
@@ -64,6 +64,7 @@ class Machine(Passes):
         # The parameters whose default a made-up caller has left open: each name, and that default.
         self.opened_defaults: dict[Symbol, tuple[str, int]] = {}
         self.rewrapped: dict[Value, Unknown] = {}  # after `f = wrap(f)`: the wrapper of each
+        self.intercepting: list[Class] = []  # their methods may be called out of our sight
         self.identities: dict[Value, int] = {}  # what `id` has answered
         self._shortcuts = logic.shortcuts
         self._externals: dict[str, Value] = {}
@@ -90,6 +91,7 @@ class Machine(Passes):
             if not self.path:
                 return
             self.tick()
+            self.frame.statement_path = self.path
             STATEMENTS[type(statement)](self, statement)
 
     # Paths

@@ -38,6 +38,12 @@ class _LayerState(NamedTuple):
 
 # The private bases that programs test for: isinstance(module, _BatchNorm).
 _FAMILIES = {"BatchNorm": "_BatchNorm", "Conv": "_ConvNd", "Loss": "_Loss", "Dropout": "_DropoutNd"}
+# The layers that derive from another.
+_PARENTS = {
+    "ReLU6": "Hardtanh",
+    **dict.fromkeys(("UpsamplingBilinear2d", "UpsamplingNearest2d"), "Upsample"),
+    **{f"ZeroPad{rank}d": f"ConstantPad{rank}d" for rank in (1, 2, 3)},
+}
 
 
 @cache
@@ -68,6 +74,7 @@ def layer_class(name: str) -> Class | None:
 
     methods = {"__init__": initialise, "forward": forward, "reset_parameters": _reset}
     family = next((layer_class(base) for word, base in _FAMILIES.items() if word in name), None)
+    family = layer_class(_PARENTS[name]) if name in _PARENTS else family
     return ModelledClass(
         f"torch.nn.{name}", {**methods, "flatten_parameters": returns_none}, family or MODULE
     )

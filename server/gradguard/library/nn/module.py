@@ -33,7 +33,6 @@ from gradguard.interpreter.values import (
     flag,
     is_none,
 )
-from gradguard.library.exposure import Exposure
 from gradguard.library.state import CPU, Listing, torch_state
 from gradguard.library.tensor import backward, derivations, factories, roles, tensor_api
 from gradguard.library.tensor.operands import one_tensor
@@ -230,33 +229,40 @@ def _parameter_table(m: Machine, args: Arguments) -> Value:
 
 
 def _call(m: Machine, module: Instance, args: Arguments) -> Value:
-    node, attrs = m.node, module.attrs
-    for hook in _hooks(m, attrs, "_forward_pre_hooks", args):
+    node = m.node
+
+    def after(hook: Value, guard: Guard, old: Value, *given: Value) -> Value:
+        """What a hook returns takes the old value's place, on the paths where it is there."""
+        answers: list[Value] = []
         m.node = node
-        if not is_none(
-            hook.call(m, Arguments([module, SequenceValue(m, "tuple", args.positional)]))
-        ):
-            args = Arguments([m.unknown() for _ in args.positional], args.keywords)
+        m.under(guard, lambda: answers.append(hook.call(m, Arguments([module, *given]))))
+        new = for_each_option(m, answers[0], lambda v: old if is_none(v) else v) if answers else old
+        return old if new is old else either_or(m, guard, new, old)
+
+    for hook, guard in _hooks(m, module, "_forward_pre_hooks"):
+        given = SequenceValue(m, "tuple", args.positional)
+        if (changed := after(hook, guard, given, given)) is not given:
+            args = Arguments(_replaced(m, changed, len(args.positional)), args.keywords)
     result = module.attr(m, "forward").call(m, args)
-    for hook in _hooks(m, attrs, "_forward_hooks", args.after(result)):
-        m.node = node
-        changed = hook.call(
-            m, Arguments([module, SequenceValue(m, "tuple", args.positional), result])
-        )
-        result = result if is_none(changed) else changed
+    for hook, guard in _hooks(m, module, "_forward_hooks"):
+        result = after(hook, guard, result, SequenceValue(m, "tuple", args.positional), result)
     return result
 
 
-def _hooks(m: Machine, attrs: dict[str, Value], name: str, args: Arguments) -> list[Value]:
-    hooks = attrs.get(name)
-    if not isinstance(hooks, SequenceValue):
-        return []
-    present = hooks.present(m)
-    if any(guard != TRUE for _, guard in present):
-        m.give_up(Reason.SKIPPED_HOOK)
-        for hook in (hook for hook, guard in present if guard != TRUE):
-            Exposure(m, "cut-off", hook, args.values())
-    return [hook for hook, guard in present if guard == TRUE]
+def _replaced(m: Machine, answer: Value, count: int) -> list[Value]:
+    """The arguments that a pre-hook returns. A single one needs no tuple."""
+
+    def as_tuple(value: Value) -> Value:
+        if isinstance(value, SequenceValue) and value.kind == "tuple":
+            return value if len(value.exact(m) or ()) == count else m.unknown()
+        return SequenceValue(m, "tuple", [value]) if count == 1 else m.unknown()
+
+    return for_each_option(m, answer, as_tuple).unpack(m, count)
+
+
+def _hooks(m: Machine, module: Instance, name: str) -> list[tuple[Value, Guard]]:
+    hooks = module.attrs.get(name)
+    return hooks.present(m) if isinstance(hooks, SequenceValue) else []
 
 
 class HookHandle(Value):
@@ -284,7 +290,8 @@ def _register_hook(name: str) -> Model:
         if not isinstance(hooks, SequenceValue):
             hooks = module.attrs[name] = SequenceValue(m, "list")
             hooks.born_under = module.born_under
-        hooks.add(m, hook := args.first(m, "hook"))
+        is_first = constant(args.keywords.get("prepend")) is True
+        hooks.add(m, hook := args.first(m, "hook"), at=0 if is_first else None)
         return HookHandle(hooks, hook)
 
     return register

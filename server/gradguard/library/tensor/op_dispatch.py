@@ -9,7 +9,7 @@ from gradguard.guards import TRUE, Guard
 from gradguard.interpreter.builtins import variadic
 from gradguard.interpreter.choice import Choice, options_of, where
 from gradguard.interpreter.sequences import SequenceValue
-from gradguard.interpreter.symbols import Scalar, Unknown
+from gradguard.interpreter.symbols import Scalar, Symbol, Unknown
 from gradguard.interpreter.values import NO, YES, Arguments, Const, Flag, Value, constant, is_none
 from gradguard.library.tensor import op_table, operations, roles, shapes
 from gradguard.library.tensor.op_table import Op, names
@@ -68,9 +68,20 @@ def call_row(m: Machine, find: Callable[[str], Op | None], name: str, args: Argu
 
 def acts_as_in_training(m: Machine, given: dict[str, Value], default: Value) -> Guard:
     """A dropout with a rate of 0 does not."""
-    is_off = where(m, given.get("p", YES), lambda rate: int(constant(rate) == 0))
+    writes = constant(given.get("inplace", NO), True)
+    is_off = where(m, given.get("p", YES), lambda rate: _is_zero(m, rate, writes))
     is_training = given.get("training", default).truth(m) if is_off != TRUE else TRUE
     return m.logic.without(is_training, is_off)
+
+
+def _is_zero(m: Machine, rate: Value, writes: bool) -> Guard:
+    """A rate that we cannot tell matters only where it decides whether there is a write."""
+    if not (writes and isinstance(rate, Symbol)):
+        return int(constant(rate) == 0)
+    if isinstance(rate, Unknown) and rate.is_setting:
+        return rate.below(m, 0, inclusive=True)
+    claim = "the dropout rate is not 0"
+    return m.logic.negate(rate.remember(claim, lambda: m.logic.assumption(claim)))
 
 
 def by_mode(

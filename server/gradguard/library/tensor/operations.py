@@ -430,7 +430,7 @@ def overwrite(
     """Writes as the user's code does: torch checks it, and the graph goes on from `node`."""
     tape = torch_state(m).tape
     write = tape.write(m.site(), tensor, operation)
-    tape.check_write(write, requires)
+    tape.check_write(write, requires, m.logic.either(m.frame.statement_path, write.when))
     if tensor.memory.may_be_shared:
         m.give_up(Reason.POSSIBLE_ALIAS)
     if node is not None:

@@ -12,7 +12,7 @@ from gradguard.guards import FALSE, FREE, OPAQUE, TRUE, Guard
 from gradguard.interpreter.classes import patched_or
 from gradguard.interpreter.sequences import SequenceValue
 from gradguard.interpreter.symbols import Scalar
-from gradguard.interpreter.values import MISSING, Const, Value, Visitor
+from gradguard.interpreter.values import MISSING, Arguments, Const, Value, Visitor
 from gradguard.library.state import torch_state
 from gradguard.library.tensor import derivations
 from gradguard.library.tensor.geometry import Geometry, elementwise
@@ -213,6 +213,8 @@ class Tensor(AutogradTensor, Value):
         return tensor_api.operator(m, choice, name, other, flipped)
 
     def operate_in_place(self, m: Machine, name: str, other: Value) -> Value | None:
+        if m.patches and f"torch.Tensor.__i{name}__" in m.patches:
+            return self.attr(m, f"__i{name}__").call(m, Arguments([other]))
         return tensor_api.operator(m, self, f"i{name}", other, False)
 
     def is_instance(self, m: Machine, qualified: str) -> bool | None:
