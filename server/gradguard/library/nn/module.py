@@ -33,6 +33,7 @@ from gradguard.interpreter.values import (
     flag,
     is_none,
 )
+from gradguard.library.exposure import Exposure
 from gradguard.library.state import CPU, Listing, torch_state
 from gradguard.library.tensor import backward, derivations, factories, roles, tensor_api
 from gradguard.library.tensor.operands import one_tensor
