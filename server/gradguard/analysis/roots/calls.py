@@ -64,14 +64,22 @@ class SyntheticCaller:
                 self._call(instance.attr(m, name), methods[name], _bound(cls, name), True, False)
                 m.end_shallow()
                 done = tape.backwards[before:]
-                if any(backward.previous and backward.previous[-1] in done for backward in done):
-                    names.remove(name)  # it has its own loop
+                has_own_loop = any(each.previous and each.previous[-1] in done for each in done)
+                # A later call may take another branch, as for each task after the first.
+                if has_own_loop and name not in callers_of(self._unreached(methods), texts):
+                    names.remove(name)
                 elif done:
                     trained = True
                 if m.was_cut_short:
                     return
             if not trained:
                 return
+
+    def _unreached(self, methods: Mapping[str, Function]) -> list[str]:
+        """Those with a backward of their own, of which none has run."""
+        ran = {site.frame.function for b in self.state.tape.backwards for site in b.site.stack()}
+        others = (name for name, function in methods.items() if function not in ran)
+        return [name for name in others if name_guesses.may_begin_training(methods[name].text)]
 
     def drive(self, cls: Class, step: Function | None, driver: frameworks.Driver) -> None:
         """Trains a class as its framework would."""
