@@ -133,15 +133,23 @@ class RootRunner:
         value = m.narrow(looked_up[0] or MISSING) if looked_up else MISSING
         if isinstance(value, Unknown) and not isinstance(node, ast.ClassDef):
             value = Function(m, node, m.main.scope)  # its name was given to an unknown wrapper
-        function, is_wanted = (
-            underlying(value),
-            not self._only_notes or prefilter.is_trained_on(node.name),
-        )
+        function = self._signature(node, value, trains)
+        is_wanted = not self._only_notes or prefilter.is_trained_on(node.name)
         if isinstance(value, Class) and value.node is node:
             self._run_class(value, trains)
-        elif is_wanted and function and function.node is node and node not in self._reached:
+        elif is_wanted and node not in self._reached and function:
             self._root(f"`{node.name}`", SyntheticCaller.call_function, value, function, trains)
         return self._wrote_an_input or len(self.findings) > found
+
+    def _signature(self, node: Definition, value: Value, trains: bool) -> Function | None:
+        """The function whose parameters to make up. The name may hold a decorator's wrapper."""
+        function = underlying(value)
+        if function is None or function.node is node:
+            return function
+        if isinstance(node, ast.ClassDef) or not (trains and node.decorator_list):
+            return None
+        m, passes_on_any = self.machine, function.node.args.vararg
+        return Function(m, node, m.main.scope) if passes_on_any else function
 
     def _run_class(self, cls: Class, trains: bool) -> None:
         if cls.inherits("torch.autograd.Function") or cls.inherits("torch.optim.Optimizer"):
