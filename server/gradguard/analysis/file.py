@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from gradguard import limits
@@ -68,12 +70,17 @@ def analyse(
         runner.run(is_quick)
         return runner
 
-    try:
+    def run_again(plans: Sequence[FixPlan]) -> RootRunner:
+        gc.collect(0)  # the earlier run is full of cycles, and as large as this one will be
+        return run(plans, is_quick=False)
+
+    runner = None
+    with suppress(NeedsExactRun):
         runner = run(plans, is_quick=not plans)
-    except NeedsExactRun:
-        runner = run(plans, is_quick=False)
+    runner = runner or run_again(plans)
     if unproven := runner.plans_for_earlier_roots():
-        runner = run([*plans, *unproven], is_quick=False)
+        del runner
+        runner = run_again([*plans, *unproven])
     return Analysis(
         source.path,
         findings=tuple(finding for finding, _ in runner.findings),

@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
-from itertools import pairwise, product
+from functools import lru_cache, partial, reduce
+from itertools import chain, pairwise, product
 from typing import Any
 
 from gradguard import limits
@@ -27,6 +27,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "count": lambda number, first, step: first + number * step,
 }
 _OTHER_WORD = "\0"  # a string that the program does not test for
+_RAISES = object()  # in place of a value that the program would fail to compute
 _NOT_UNDONE = "the iterations in between do not undo it"
 _SHORT_PERIOD = "the first iterations go the same way with a period of 1 or 2"
 _NEARBY = (-2, -1, 0, 1, 2)
@@ -102,21 +103,19 @@ class WitnessSearch:
             most = int(limits.WITNESS_TRIES ** (1 / len(candidates)) / 2)
             candidates = [each[:most] for each in candidates]
         distances = [d for symbol in group for d in _bounds_of(symbol, inputs)]
-        seen: set[tuple[tuple[Guard, bool], ...]] = set()
+        tries = list(product(*candidates))
+        columns = {each: [values[i] for values in tries] for i, each in enumerate(inputs)}
+        outcomes = [_outcomes_of_each(each, _column(each, columns, len(tries))) for each in group]
+        outcomes += [
+            [None if value is _RAISES else () for value in _column(each, columns, len(tries))]
+            for each in distances
+        ]
+        tests = [guard for symbol in group for guard in _tests(symbol)]
         possible = FALSE
-        for values in product(*candidates):
-            given = dict(zip(inputs, values, strict=True))
-            try:
-                results = [_value_of(symbol, given) for symbol in (*group, *distances)]
-            except (ArithmeticError, TypeError, ValueError):
-                continue  # the program would raise too
-            outcomes = tuple(
-                o for pair in zip(group, results, strict=False) for o in _outcomes(*pair)
-            )
-            if outcomes not in seen:
-                seen.add(outcomes)
+        for row in dict.fromkeys(zip(*outcomes, strict=True)):
+            if None not in row:
                 together = TRUE
-                for guard, holds in outcomes:
+                for guard, holds in zip(tests, chain(*filter(None, row)), strict=True):
                     together = logic.both(together, guard if holds else logic.negate(guard))
                 possible = logic.either(possible, together)
         # With no values at all, our reading of them is what is wrong.
@@ -231,20 +230,30 @@ def _combined(marks: set[float], factors: list[int]) -> set[float]:
     }
 
 
-def _value_of(value: Value, given: dict[Symbol, Any]) -> Any:
+def _column(value: Value, known: dict[Symbol, list[Any]], tries: int) -> list[Any]:
+    """What it is in each try. Most tries repeat the operands of another, and are looked up."""
     if not isinstance(value, Symbol):
         assert isinstance(value, Const)
-        return value.value
-    if value in given:
-        return given[value]
-    if value.base is not value:
-        return _as_number(_value_of(value.base, given)) + value.offset
-    assert value.formula is not None
-    operands = [_value_of(operand, given) for operand in value.formula.operands]
-    result = _OPERATIONS[value.formula.operation](*map(_as_number, operands))
-    if not _is_in_range(value, result):
-        raise ValueError
-    return result
+        return [value.value] * tries
+    if value not in known:
+        formula = value.formula if value.base is value else None
+        operands = formula.operands if formula else (value.base,)
+        compute = lru_cache(maxsize=None, typed=True)(partial(_computed, value))
+        known[value] = list(map(compute, *(_column(each, known, tries) for each in operands)))
+    return known[value]
+
+
+def _computed(symbol: Symbol, *operands: Any) -> Any:
+    if _RAISES in operands:
+        return _RAISES
+    try:
+        if symbol.base is not symbol:
+            return _as_number(operands[0]) + symbol.offset
+        assert symbol.formula is not None
+        result = _OPERATIONS[symbol.formula.operation](*map(_as_number, operands))
+        return result if _is_in_range(symbol, result) else _RAISES
+    except (ArithmeticError, TypeError, ValueError):
+        return _RAISES
 
 
 def _as_number(value: Any) -> Any:
@@ -257,15 +266,27 @@ def _is_in_range(symbol: Symbol, number: float) -> bool:
     return not is_too_low and (symbol.high is None or number <= symbol.high)
 
 
-def _outcomes(symbol: Symbol, value: Any) -> Iterator[tuple[Guard, bool]]:
-    """Each test that was made on the symbol, and whether this value passes it."""
+def _tests(symbol: Symbol) -> list[Guard]:
+    """Each test that was made on the symbol."""
+    is_none = _none_test(symbol)
+    tests = [*symbol.cuts.values(), *(symbol.words or {}).values()]
+    return tests if is_none is None else [*tests, is_none]
+
+
+def _outcomes_of_each(symbol: Symbol, values: list[Any]) -> list[tuple[bool, ...] | None]:
+    """Which of `_tests` each value passes; None where the program would raise."""
+    known = {each: tuple(_outcomes(symbol, each)) for each in set(values) - {_RAISES}}
+    return list(map(known.get, values))
+
+
+def _outcomes(symbol: Symbol, value: Any) -> Iterator[bool]:
     number = _as_number(value)
-    for (bound, inclusive), guard in symbol.cuts.items():
-        yield guard, number <= bound if inclusive else number < bound
-    for word, guard in (symbol.words or {}).items():
-        yield guard, value == word
-    if (is_none := _none_test(symbol)) is not None:
-        yield is_none, value is None
+    for bound, inclusive in symbol.cuts:
+        yield number <= bound if inclusive else number < bound
+    for word in symbol.words or ():
+        yield value == word
+    if _none_test(symbol) is not None:
+        yield value is None
 
 
 def _none_test(symbol: Symbol) -> Guard | None:

@@ -114,15 +114,17 @@ def _replaced(facts: Facts, optimizer: Optimizer) -> Iterator[_Suspicion]:
         before = {name: t for name, t, _ in listing.members if t in optimizer.ever_held}
         now = nn_module.walk(facts.m, listing.module) if before else []
         old_parts = {t for _, t, _ in listing.members}
-        for name, part, _ in now:  # a layer comes before its parameters
-            below = [
-                (key, t)
-                for key, t, _ in now
-                if isinstance(t, Tensor) and t in facts.orphans and t not in old_parts
-                if key == name or key.startswith(f"{name}.")
-            ]
+        added = [
+            (key, t)
+            for key, t, _ in now
+            if isinstance(t, Tensor) and t in facts.orphans and t not in old_parts
+        ]
+        for name, part, _ in now if added else ():  # a layer comes before its parameters
+            below = [(key, t) for key, t in added if key == name or key.startswith(f"{name}.")]
+            if not below:
+                continue
             old = [t for key, t in before.items() if key == name or key.startswith(f"{name}.")]
-            stores = list(facts.stores_of(part, optimizer.made.time)) if below and old else []
+            stores = list(facts.stores_of(part, optimizer.made.time)) if old else []
             if stores:
                 blame, new = stores[0][0], [t for _, t in below]
                 leaves = frozenset(t.leaf() for t in old if isinstance(t, Tensor))
