@@ -63,6 +63,13 @@ def test_every_pair_of_conditions(on_guards, on_tables, logic, guards):
         assert on_guards(logic, guards[a], guards[b]) == guards[on_tables(a, b)]
 
 
+def test_overlap_and_implies(logic, guards):
+    logic.forget_results()
+    for a, b in product(TABLES, repeat=2):
+        assert logic.overlap(guards[a], guards[b]) == bool(a & b)
+        assert logic.implies(guards[a], guards[b]) == (a <= b)
+
+
 def test_choose(logic, guards):
     some = TABLES[::17]  # all triples would be 16 million; this keeps FALSE and TRUE
     for condition, then, otherwise in product(TABLES, some, some):

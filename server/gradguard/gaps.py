@@ -36,6 +36,7 @@ class Reason(Enum):
     OPEN_BRANCHES = "this call is nested in too many undecided branches"
     SHALLOW_CALL = "the calls of a model with no caller are followed for a few steps only"
     LONG_SET_UP = "the code before the training loop had spent its budget"
+    LONG_CALL = "the call around this one had spent its budget"
     IDLE_CALL = "an earlier call of this function took long and touched no tensor"
     RECURSION = "this recursion was not followed further"
     ALWAYS_RAISES = "this function always raises, so something else must take its place"
@@ -43,6 +44,7 @@ class Reason(Enum):
     # Loops
     SUMMARISED_LOOP = "this counted loop costs too much to follow pass by pass"
     DROPPED_PASSES = "the later passes of this loop were not made"
+    REPEATED_TRAINING = "the later passes of this loop were not made: each is a long training"
     IDLE_LOOP = "this loop took long and touched no tensor, so it was ended early"
     EARLY_ITEMS = "these items were computed all at once, where the program computes each when due"
     LONG_PERIOD = "the first iterations are taken to come before this period is over"

@@ -50,6 +50,7 @@ class Logic:
         # Each key packs its numbers into one int: a large run has too many of them for tuples.
         self._nodes: dict[int, Guard] = {}
         self._conjunctions: dict[int, Guard] = {}
+        self._overlapping: set[int] = set()  # the pairs that are known to hold together
         self._kinds: list[int] = []
         self._subjects: list[object] = []
         self._claims: dict[int, str] = {}
@@ -62,6 +63,7 @@ class Logic:
         self.give_up: GiveUp = lambda reason: None
         self._stand_ins: dict[tuple[Guard, int], Guard] = {}
         self._originals: dict[int, tuple[Guard, Guard]] = {}  # by variable: what it simplifies
+        self.is_sparing = False  # each operation gets less work; the budget decides
         self._has_lost = False
         self._lost: dict[Guard, bool] = {}
         self._fuel = self._fuel_per_operation = limits.GUARD_OPERATION
@@ -121,10 +123,11 @@ class Logic:
 
     def forget_results(self) -> None:
         self._conjunctions.clear()
+        self._overlapping.clear()
 
     @property
     def work(self) -> int:
-        return len(self._conjunctions)
+        return len(self._conjunctions) + len(self._overlapping)
 
     def both(self, a: Guard, b: Guard) -> Guard:
         if a > b:
@@ -139,7 +142,7 @@ class Logic:
                 self.give_up(Reason.BUDGET_SPENT)
                 raise limits.BudgetSpent("too many branch conditions")
             self._fuel = self._fuel_per_operation
-            if self.work > limits.SOFT_GUARD_WORK:
+            if self.is_sparing or self.work > limits.SOFT_GUARD_WORK:
                 self._fuel //= limits.GUARD_OPERATION_DIVISOR_OVER_SOFT_LIMIT
             try:
                 result = self._conjoin(a, b)
@@ -149,6 +152,19 @@ class Logic:
                 simple, complicated = sorted((a, b), key=self._size)
                 result = self._conjunctions[key] = self.both(simple, self._lose(complicated))
         return result
+
+    def overlap(self, a: Guard, b: Guard) -> bool:
+        """Whether `both` would be more than FALSE. One path shows that, so it costs far less."""
+        if a <= TRUE or b <= TRUE:
+            return bool(a and b)
+        self._fuel = self._fuel_per_operation
+        try:
+            return self._overlap(a, b)
+        except _TooComplex:
+            return self.both(a, b) != FALSE
+
+    def implies(self, a: Guard, b: Guard) -> bool:
+        return not self.overlap(a, b ^ 1)
 
     def is_complex(self, guard: Guard, beyond: Guard, size: int = limits.CONDITION_SIZE) -> bool:
         """Whether the guard adds much to an older one."""
@@ -351,6 +367,33 @@ class Logic:
                 result = self._node(top_b, conjoin(a, low[b]), conjoin(a, high[b]))
             self._conjunctions[key] = result
         return result
+
+    def _overlap(self, a: Guard, b: Guard) -> bool:
+        if a > b:
+            a, b = b, a
+        if a <= TRUE:
+            return a == TRUE
+        if a | 1 == b | 1:
+            return a == b
+        if (key := a << _BITS | b) in self._overlapping:
+            return True
+        if (known := self._conjunctions.get(key)) is not None:
+            return known != FALSE
+        self._fuel -= 1
+        if self._fuel < 0:
+            raise _TooComplex
+        top_a, top_b, low, high = self._top[a], self._top[b], self._low, self._high
+        if top_a == top_b:
+            found = self._overlap(low[a], low[b]) or self._overlap(high[a], high[b])
+        elif top_a > top_b:
+            found = self._overlap(low[a], b) or self._overlap(high[a], b)
+        else:
+            found = self._overlap(a, low[b]) or self._overlap(a, high[b])
+        if found:
+            self._overlapping.add(key)
+        else:
+            self._conjunctions[key] = FALSE
+        return found
 
     def _lose(self, guard: Guard, kind: int = LOST) -> Guard:
         if (guard, kind) not in self._stand_ins:

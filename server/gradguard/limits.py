@@ -14,6 +14,8 @@ STEPS_PER_ROOT = 150_000
 SOFT_STEPS_PER_ROOT = 60_000
 # The soft limit of the code before the first backward.
 SET_UP_STEPS = 20_000
+# The soft limit for the second pass of a training loop whose first has passed the other one.
+STEPS_FOR_ANOTHER_PASS = 20_000
 # Loops and functions with a backward, in one root, at which the budget starts afresh.
 RENEWED_BUDGETS = 8
 SOFT_BACKWARDS_PER_ROOT = 200
@@ -54,6 +56,13 @@ REPEATED_CALL = 150
 IDLE_STRETCH = 1_500
 # How many times one function may be on the stack: `forward` of nested blocks, a recursive detach.
 RECURSION = 5
+# During training, a call that does not train is followed for this many steps, and the calls that it
+# makes after that are unknown code. For fewer in an idle stretch, and over the soft limit.
+CALL_STEPS = 6_000
+IDLE_CALL_STEPS = 2_000
+LATE_CALL_STEPS = 300
+# Once a function has taken this many steps, it calls itself no more, unless it is handed an object.
+RECURSIVE_STEPS = 200
 # Python frames that the interpreter itself may use.
 PYTHON_STACK = 12_000
 
@@ -66,6 +75,8 @@ PROBE_STATEMENTS = 3
 REPEATED_PASSES = 3
 # Loops of unknown length inside each other that still make a second pass.
 REPEATED_LOOP_DEPTH = 5
+# A `for` loop that builds the optimizers which it steps makes no new pass after this many steps.
+REPEATED_TRAINING = 5_000
 # A counted loop is unrolled up to this many passes, while they cost no more than these steps.
 UNROLLED_PASSES = 8
 UNROLLED_STEPS = 400

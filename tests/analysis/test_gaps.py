@@ -22,6 +22,7 @@ w.exp().sum().backward()
 MODEL = "import torch\nfrom torch import nn"
 FORWARD = "    def forward(self, x):\n        x += 1\n        return x"
 BUSY = "; ".join(["n = 1"] * 250)
+LONG = "; ".join(["w.exp()"] * 6_500)
 
 
 def numbered(template, count, between="\n"):
@@ -163,6 +164,20 @@ PROGRAMS = [
         "    for c in '0123456789abcdef' for d in '01234567']",
         "build()  # gap",
     ),
+    program(Reason.LONG_CALL, "def f(): pass", f"def g(): f(); {LONG}; f()  # gap", "g()", "f()"),
+    program(
+        Reason.RECURSION,
+        "def f(t, n):",
+        f"    {BUSY.replace('n =', 'k =')}",
+        "    return f(t * 2, n - 1) if n else t  # gap",
+        "f(w, 2)",
+    ),
+    program(
+        Reason.REPEATED_TRAINING,
+        f"def fit(opt): w.exp().sum().backward(); opt.step(); {LONG}",
+        "for epoch in (1, 2): fit(opt)",
+        "for seed in (1, 2): fit(torch.optim.SGD([w]))  # gap",
+    ),
     program(Reason.LONG_PERIOD, "1 % args.period  # gap"),
     program(
         Reason.OWN_CLIPPER,
@@ -272,6 +287,13 @@ def test_code_that_another_file_runs_is_no_gap(tmp_path):
 def test_code_that_is_run_only_for_hovers_changes_no_gap(tmp_path):
     code = START + "class A(nn.Module):\n    def forward(self, x): return trainkit.f(x)"
     assert gaps_of(code, tmp_path, notes=True) == gaps_of(code, tmp_path) != ()
+
+
+@pytest.mark.parametrize(("argument", "roots"), [("args", 1), ("args, w", 2)])
+def test_a_main_function_is_not_run_again_with_made_up_settings(argument, roots, tmp_path):
+    code = f"{START}def train({argument}):\n    trainkit.loss().backward()\ntrain({argument})"
+    [path] = write(code, tmp_path)
+    assert len(analyse(str(path), Workspace([str(tmp_path)])).roots) == roots
 
 
 def test_of_two_functions_that_mention_each_other_the_caller_is_run(tmp_path):

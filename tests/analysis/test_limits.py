@@ -94,13 +94,14 @@ def test_a_call_tree_that_doubles_in_set_up_is_cut_off(tmp_path):
     assert not skipped
 
 
-def test_a_call_tree_that_doubles_in_training_costs_its_root_and_says_so(tmp_path):
+@pytest.mark.parametrize(("name", "skips"), [("f", []), ("train", [(True, False)])])
+def test_a_call_tree_that_doubles_in_training_costs_its_call_or_its_root(name, skips, tmp_path):
     calls = "".join(f"def f{i}(t):\n    return f{i + 1}(t) + f{i + 1}(t)\n" for i in range(40))
     calls += "def f40(t):\n    return w.data.add_(1)\n"
     code = f"{START}{calls}w.sum().backward()\nf0(w)\n{UNCALLED.format('train')}"
-    findings, skipped = check(code, tmp_path)
+    findings, skipped = check(re.sub(r"\bf(?=\d)", name, code), tmp_path)
     assert [finding.rule for finding in findings] == ["inplace-on-saved"]
-    assert [(skip.partial, skip.crashed) for skip in skipped] == [(True, False)]
+    assert [(skip.partial, skip.crashed) for skip in skipped] == skips
 
 
 def test_a_ring_of_imports(tmp_path):

@@ -24,7 +24,7 @@ _ENDS_ROOT = (Reason.BUDGET_SPENT, Reason.INTERNAL_ERROR)
 _HIDES_OPERATION = (
     *(Reason.UNKNOWN_CALL, Reason.UNKNOWN_OPERATION, Reason.CALL_DEPTH, Reason.OPEN_BRANCHES),
     *(Reason.SHALLOW_CALL, Reason.IDLE_CALL, Reason.RECURSION, Reason.ALWAYS_RAISES),
-    Reason.LONG_SET_UP,
+    *(Reason.LONG_SET_UP, Reason.LONG_CALL),
 )
 
 

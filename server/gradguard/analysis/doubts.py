@@ -30,7 +30,10 @@ from gradguard.library.tensor import tensor_api
 from gradguard.library.tensor.tensors import Tensor
 from gradguard.rules.wording.snippets import shorten
 
-_LOSES_EFFECTS = (Reason.DROPPED_PASSES, Reason.IDLE_LOOP, Reason.FORGOTTEN_ALTERNATIVES)
+_LOSES_EFFECTS = (
+    *(Reason.DROPPED_PASSES, Reason.IDLE_LOOP, Reason.REPEATED_TRAINING),
+    Reason.FORGOTTEN_ALTERNATIVES,
+)
 
 
 class Doubt(NamedTuple):

@@ -79,6 +79,8 @@ class RootRunner:
         self._reached: set[ast.AST] = set()  # functions that need no made-up caller any more
         self._methods_trained: set[Function] = set()  # of the classes that were built and trained
         self._trained_with: set[Function] = set()
+        # What the script calls with settings alone: a made-up caller would only do the same again.
+        self._mains: set[Function] = set()
         self._called: dict[Function, bool] = {}  # in this root: whether ever with gradients on
         self._wrote_an_input = self._only_notes = False
 
@@ -287,7 +289,8 @@ class RootRunner:
             for f in self.machine.with_unused_settings
             if f and prefilter.is_trained_on(f.name) and prefilter.writes(f.text)
         }
-        return _undecided(self.state, detector, self._called) | self._cut_short(statuses) | untried
+        unsure = _undecided(self.state, detector, self._called) | self._cut_short(statuses)
+        return (unsure - self._mains) | untried
 
     def _replace_made_up_callers(self, called: set[Function]) -> None:
         """This root shows a real caller of what earlier ones had to make one up for."""
@@ -354,6 +357,8 @@ class RootRunner:
         )
 
     def _on_call(self, function: Function) -> None:
+        if not self.roots and _is_main(self.machine):
+            self._mains.add(function)
         if not self._called.get(function):
             self._called[function] = self.state.tape.grad != FALSE
 
@@ -375,6 +380,14 @@ def _undecided(
         callers = {s.frame for frame in frames if frame.site for s in frame.site.stack()}
         left |= forwards - {frame.function for frame in frames | callers}
     return {f for f in called if f in left and (f in forwards or prefilter.may_train(f.text))}
+
+
+def _is_main(m: Machine) -> bool:
+    """Whether the call that starts is like `train(args)` at the top level."""
+    frame = m.frame
+    if frame.depth != 1 or frame.arguments is None:
+        return False
+    return all(isinstance(each, Unknown) and each.is_setting for each in frame.arguments.values())
 
 
 def _is_judged_alone(function: Function) -> bool:

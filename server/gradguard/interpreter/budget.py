@@ -36,6 +36,7 @@ class Budget(Position):
         self.models_built = 0  # instances of the classes that the host models
         self.steps_for_layers = 0  # see `limits.STEPS_FOR_NUMBERED_LAYERS`
         self._progress = self._effort_at_progress = self._allowance = self._renewals = 0
+        self._last_training = 0  # the step of the latest backward or update
         self._met: set[ast.AST] = set()
         self._cancelled = cancelled
         self._next_poll = self._soft_limit = self._hard_limit = 0
@@ -62,6 +63,7 @@ class Budget(Position):
             self._renew(limits.SOFT_STEPS_PER_ROOT if is_loop else limits.SET_UP_STEPS)
 
     def begin_training(self) -> None:
+        self._last_training = self.steps
         if self.is_setting_up and not self._shallow_limit:
             self.is_setting_up = False
             self._renew(limits.SOFT_STEPS_PER_ROOT)
@@ -70,12 +72,13 @@ class Budget(Position):
         """A loop whose first pass has trained gets its second, whatever the first has spent."""
         if self._renewals and not self._shallow_limit:
             self._renewals -= 1
-            self._renew(limits.SOFT_STEPS_PER_ROOT)
+            self._renew(limits.STEPS_FOR_ANOTHER_PASS)
 
     def _renew(self, soft_steps: int) -> None:
         self._soft_limit = self.steps + soft_steps + self._allowance
         self._hard_limit = self.steps + limits.STEPS_PER_ROOT + self._allowance
         self.logic.forget_results()
+        self.logic.is_sparing = False
         self.is_idling, self._effort_at_progress = False, self.effort
 
     @property
@@ -125,6 +128,8 @@ class Budget(Position):
             return Reason.CALL_DEPTH
         if self.open_branches > limits.OPEN_BRANCHES_AROUND_A_CALL:
             return Reason.OPEN_BRANCHES
+        if self._is_in_long_call() and not self.host.guesses.may_take_part(source.code(node)):
+            return Reason.LONG_CALL
         if not self._shallow_limit or frame.function is None:
             return None
         if not frame.is_focus:
@@ -132,6 +137,16 @@ class Budget(Position):
         granted = limits.SHALLOW_LATE_CALL_STEPS if is_late else limits.SHALLOW_CALL_STEPS
         self._call_limit = self.steps + granted
         return None
+
+    def _is_in_long_call(self) -> bool:
+        """A forward or a validation has its own budget, so that the loop around it is followed."""
+        if self.is_setting_up or self._shallow_limit or not self.frame.started:
+            return False
+        cost = self.steps - max(self.frame.started, self._last_training)
+        if self.is_over_soft_limit:
+            return cost > limits.LATE_CALL_STEPS
+        most = limits.IDLE_CALL_STEPS if self.is_idling else limits.CALL_STEPS
+        return cost > most + self.steps_for_layers
 
     def tick(self) -> None:
         self.steps += 1
@@ -142,7 +157,9 @@ class Budget(Position):
             if (progress := self.progress) != self._progress:
                 self._progress, self._effort_at_progress = progress, self.effort
             self.is_idling = self.effort - self._effort_at_progress > limits.IDLE_STRETCH
+            self.logic.is_sparing = self.is_idling
             if self.logic.work > self._soft_guard_work:
+                self.logic.is_sparing = True
                 self._call_limit = 0
                 self.pass_soft_limit()
             if self.steps > self._hard_limit:

@@ -27,8 +27,8 @@ class Choice(Value):
 
     def narrowed(self, m: Machine) -> Value:
         """What is left of the choice on the current path; MISSING if nothing is."""
-        both, path = m.logic.both, m.path
-        left = [o for o in self.options if o[0] is not MISSING and both(o[1], path)]
+        overlap, path = m.logic.overlap, m.path
+        left = [o for o in self.options if o[0] is not MISSING and overlap(o[1], path)]
         if len(left) > 1:
             return self if len(left) == len(self.options) else Choice(left)
         # An option that is left only because its guard was lost need not be the value at all.
@@ -114,7 +114,7 @@ class Choice(Value):
     def where(self, m: Machine, test: Callable[[Value], Guard]) -> Guard:
         result, logic, always = FALSE, m.logic, True
         for value, guard in self.options:
-            if logic.both(guard, m.path):
+            if logic.overlap(guard, m.path):
                 holds = test(value)
                 always = always and holds == TRUE
                 result = logic.either(result, logic.both(guard, holds))

@@ -44,6 +44,7 @@ class Frame:
         "returns",
         "scope",
         "site",
+        "started",
         "statement_path",
     )
 
@@ -57,6 +58,7 @@ class Frame:
         self.arguments: Arguments | None = None
         self.is_focus = False  # it is the outermost call, or a method of the same object
         self.statement_path = FALSE  # on which the running statement began
+        self.started = 0  # the step at which the long call around it began; see `Budget`
         self.returns: list[Option] = []
         self.raised = self.broke = self.continued = FALSE
         self.exception = ""  # the name of the class that was raised last, if that is known

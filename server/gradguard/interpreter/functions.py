@@ -35,11 +35,13 @@ class Function(Value):
         "closure",
         "defaults",
         "is_idle",
+        "leads_to_training",
         "model",
         "module",
         "name",
         "node",
         "owner",
+        "started",
         "unread_decorator",
     )
 
@@ -52,9 +54,11 @@ class Function(Value):
         self.owner: Class | None = enclosing.owner if enclosing else None
         self.attrs: dict[str, Value] = {}
         self.active = 0
+        self.started = 0  # the step at which the outermost of the active calls began
         self.model: FunctionModel | None = None  # the host's, for a function that it recognises
         self.unread_decorator: Unknown | None = None
         self.is_idle = False  # a call has cost much, and has done nothing that the host cares for
+        self.leads_to_training: bool | None = None  # a guess, made at its first call
         self.defaults: dict[str, Value] = {}
         if node.args.defaults or node.args.kw_defaults:
             # Most functions are never called, so those of a module get their defaults late.
@@ -77,7 +81,7 @@ class Function(Value):
     def _call(self, m: Machine, args: Arguments) -> Value:
         # Recursion on something unknown only forks, and never gets to the bottom.
         deepest = 1 if self.active and all(map(m.is_unknown, args.positional)) else limits.RECURSION
-        if self.active >= deepest:
+        if self.active >= deepest or (self.active and self._has_recursed_enough(m, args)):
             return self._as_unknown(m, args, Reason.RECURSION)
         source = self.module.source
         if self.name != "__init__" and (reason := m.reason_not_to_enter(self.node, source)):
@@ -108,6 +112,11 @@ class Function(Value):
             m.repeated_calls.record(m, self, args, result, start)
         return result
 
+    def _has_recursed_enough(self, m: Machine, args: Arguments) -> bool:
+        """A recursion over objects ends with them. Any other may branch at each level."""
+        is_long = m.steps - self.started > limits.RECURSIVE_STEPS
+        return is_long and not any(hasattr(each, "cls") for each in args.values())
+
     def _as_unknown(self, m: Machine, args: Arguments, reason: Reason) -> Value:
         m.give_up(reason, self.name)
         m.host.cut_off(m, self, args, reason)
@@ -122,6 +131,8 @@ class Function(Value):
     def run(self, m: Machine, frame: Frame) -> None:
         caller, node, body = m.frame, m.node, self.node.body
         m.frame = frame
+        if not self.active:
+            self.started = m.steps
         self.active += 1
         m.tick()
         if m.on_call:
@@ -142,6 +153,9 @@ class Function(Value):
         caller = m.frame
         on_self = caller.arguments is not None and args.get(0) is caller.arguments.get(0)
         frame.is_focus = caller.function is None or (caller.is_focus and on_self)
+        if self.leads_to_training is None:
+            self.leads_to_training = m.host.guesses.may_lead_to_training(self.text)
+        frame.started = 0 if self.leads_to_training else caller.started or m.steps
         frame.site = site if (site := m.site()).is_placed else None
         spec, names, given = self.node.args, frame.scope.names, args.positional
         positional = spec.posonlyargs + spec.args if spec.posonlyargs else spec.args

@@ -113,7 +113,7 @@ class Machine(Passes):
             )
 
     def surely(self, guard: Guard) -> bool:
-        return guard == TRUE or self.logic.both(self.path, guard) == self.path
+        return guard == TRUE or self.logic.implies(self.path, guard)
 
     def fail(self, exception: str, when: Guard = TRUE) -> bool:
         return exceptions.fail(self, exception, when)

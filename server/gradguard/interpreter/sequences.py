@@ -323,9 +323,9 @@ class SequenceValue(Value):
     def _positions(self, m: Machine) -> list[tuple[int, Guard]]:
         logic, path, found = m.logic, m.path, []
         for position, (_, guard) in enumerate(self.entries):
-            if guard == TRUE or (together := logic.both(guard, path)) == path:
+            if guard == TRUE or logic.implies(path, guard):
                 found.append((position, TRUE))
-            elif together:
+            elif logic.overlap(guard, path):
                 found.append((position, guard))
         return found
 

@@ -213,12 +213,16 @@ def _loop_body(m: Machine, body: list[ast.stmt]) -> None:
 
 def _for(m: Machine, node: ast.For) -> None:
     def visit(item: Value, _: bool) -> None:
+        # As in a loop over seeds or data sets, the next pass would train anew in the same way.
+        if m.steps - started > limits.REPEATED_TRAINING and m.host.has_trained_anew(time, started):
+            return m.give_up(Reason.REPEATED_TRAINING, node=node.iter)
         m.loop_items.append((node, frame.module.source, item))
         names.assign(m, node.target, item)
         _loop_body(m, node.body)
 
     iterable, frame = m.evaluate(node.iter), m.frame
     m.meet(node, frame.module.source)
+    started, time = m.steps, m.host.clock.time
     outer, frame.broke = frame.broke, FALSE
     iterate(m, iterable, node, node.target, visit)
     broke, frame.broke = frame.broke, outer

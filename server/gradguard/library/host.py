@@ -21,7 +21,7 @@ from gradguard.library import catalogue, frameworks, modes, name_guesses, repeti
 from gradguard.library.exposure import Exposure
 from gradguard.library.nn import containers
 from gradguard.library.nn import module as nn_module
-from gradguard.library.state import TorchState
+from gradguard.library.state import TorchState, event_of
 from gradguard.library.tensor import operations, roles, tensor_api
 from gradguard.library.tensor.operands import operand_tensors, reachable_tensors
 from gradguard.library.tensor.tensors import Tensor
@@ -100,6 +100,15 @@ class TorchHost(TorchState):
 
     def progress(self) -> int:
         return self.tape.time - self.tape.harmless_writes
+
+    def has_trained_anew(self, time: int, step: int) -> bool:
+        used = {
+            each.optimizer
+            for each in self.ledger.log
+            if each.kind == "step" and each.entry and event_of(each.entry).time > time
+        }
+        new = {o for o in self.optimizers if isinstance(o.value, Instance) and o.value.born > step}
+        return bool(used) and used <= new
 
     def model_of_function(self, function: Function) -> FunctionModel | None:
         is_clipper = "clip" in function.name and name_guesses.is_own_clipper(function.text)

@@ -446,7 +446,12 @@ def may_begin_training(code: str) -> bool:
 
 def may_lead_to_training(code: str) -> bool:
     """Once the set-up's budget is spent, a `main` that calls `fit` is still followed."""
-    return bool(re.search(r"(?i)(backward|train\w*|fit|learn|main|run|epoch\w*)\(", code))
+    return bool(re.search(r"(?i)(backward|train(?!ed)\w*|fit|learn|main|run|epoch\w*)\(", code))
+
+
+def may_take_part(code: str) -> bool:
+    """After a long forward, the helper that clears or steps is still followed."""
+    return may_lead_to_training(code) or ".step(" in code or may_be_the_cure(code, "gradient")
 
 
 def may_use_torch(text: str) -> bool:

@@ -88,7 +88,7 @@ def walk(m: Machine, module: Instance) -> list[Member]:
         m.steps += 1
         for name, value, guard in members(m, parent):
             conditions.add(when := m.logic.both(there, guard))
-            if value not in found and m.logic.both(when, m.path):
+            if value not in found and m.logic.overlap(when, m.path):
                 found[value] = prefix + name, value, when
                 if isinstance(value, Instance):
                     visit(value, f"{prefix}{name}.", when)

@@ -34,7 +34,7 @@ def describe(
             is_unknown = value.open and not value.entries
             inputs = {**inputs, name: Value() if is_unknown else value.entries[:]}
     made = Derivation(m.site(), tape.time, m.path, operation, inputs, cut)
-    if tape.grad != TRUE and tape.switch and not m.logic.both(tape.grad, m.path):
+    if tape.grad != TRUE and tape.switch and not m.logic.overlap(tape.grad, m.path):
         made.switch = tape.switch
         made.cut = cut or tape.switch.kind
     return made

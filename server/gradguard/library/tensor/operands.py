@@ -37,7 +37,7 @@ def operand_tensors(
     if isinstance(value, Instance) and isinstance(value.contents, SequenceValue):
         value = value.contents
     if type(value) is Choice:
-        parts = [option for option in value.options if m.logic.both(option[1], m.path)]
+        parts = [option for option in value.options if m.logic.overlap(option[1], m.path)]
     elif isinstance(value, SequenceValue):
         parts, depth, is_sure = _within_depth(m, value.present(m), depth), depth - 1, False
     else:

@@ -216,7 +216,7 @@ class Application:
             self.needs[name] = needs = logic.roughly(tape.requires(self.operand(name)))
             self.requires = logic.roughly(logic.either(self.requires, needs))
         self.requires = logic.both(self.requires, tape.grad)
-        if not logic.both(self.requires, m.path):
+        if not logic.overlap(self.requires, m.path):
             self.requires = FALSE
             return
         operands: dict[str, Operand] = {

@@ -88,7 +88,7 @@ class Tensor(AutogradTensor, Value):
 
     def rearrange(self, m: Machine, geometry: Geometry | None) -> None:
         """For the operations that change a tensor's own shape."""
-        is_sure = not m.logic.without(self.history.born_under, m.path) and not m.repeating
+        is_sure = m.logic.implies(self.history.born_under, m.path) and not m.repeating
         self.lay_out(geometry if is_sure or geometry == self.geometry else None)
 
     def alias(self, history: History) -> Tensor:
