@@ -101,6 +101,16 @@ class Module(Value):
             self.outline.defaults[node] = default_nodes(node.args)
         return self.outline.defaults[node]
 
+    def mentions(self, node: FunctionNode) -> tuple[set[str], set[str]]:
+        """The names in a function, other than parameters, and the attributes."""
+        if node not in self.outline.mentions:
+            nodes = list(ast.walk(node))
+            names = {each.id for each in nodes if isinstance(each, ast.Name)}
+            names -= {each.arg for each in nodes if isinstance(each, ast.arg)}
+            attributes = {each.attr for each in nodes if isinstance(each, ast.Attribute)}
+            self.outline.mentions[node] = names, attributes
+        return self.outline.mentions[node]
+
     def _define(self, m: Machine, name: str) -> None:
         for statement in self.outline.behind.get(name, ()):
             if statement not in self._done:

@@ -26,6 +26,7 @@ class Outline:
         self.has_flow = False  # the order of its statements matters
         self.generators: dict[ast.AST, bool] = {}
         self.defaults: dict[ast.AST, dict[str, ast.expr]] = {}
+        self.mentions: dict[ast.AST, tuple[set[str], set[str]]] = {}
         self.has_yield = "yield" in source.text
         self._registers_subclasses = "__init_subclass__" in source.text
         self._bindings: dict[str, int] = {}

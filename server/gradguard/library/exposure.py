@@ -180,10 +180,8 @@ class Reach:
                 yield keeper
 
     def _free_variables(self, function: Function) -> Iterator[Value]:
-        nodes = list(ast.walk(function.node))
-        attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-        parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
-        for name in {node.id for node in nodes if isinstance(node, ast.Name)} - parameters:
+        names, attributes = function.module.mentions(function.node)
+        for name in names:
             scope: Scope | None = function.closure
             while scope is not None and name not in scope.names:
                 scope = scope.parent

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from gradguard.autograd.graph import Derivation, Edge, History, Node
@@ -137,15 +138,23 @@ def weights_of(m: Machine, network: Unknown, is_sure: bool = True) -> Tensor:
 
 def covered_by(m: Machine, tensor: Tensor) -> list[Tensor]:
     """A parameter; for the weights of an unknown network, also those of its parts."""
-    network = tensor.owner
-    if not isinstance(network, Unknown) or known(network).weights is not tensor:
-        return [tensor]
-    return [
-        weights
-        for weights in torch_state(m).guessed_weights
-        if weights is tensor
-        or (isinstance(weights.owner, Unknown) and network in owners(weights.owner))
-    ]
+    return covered_by_each(m, [tensor])[tensor]
+
+
+def covered_by_each(m: Machine, parameters: Iterable[Tensor]) -> dict[Tensor, list[Tensor]]:
+    """In one search, since an optimizer may hold the weights of hundreds of unknown networks."""
+    found: dict[Tensor, list[Tensor]] = {}
+    for each in parameters:
+        is_whole = isinstance(each.owner, Unknown) and known(each.owner).weights is each
+        found[each] = [] if is_whole else [each]
+    by_network = {each.owner: parts for each, parts in found.items() if not parts}
+    for weights in torch_state(m).guessed_weights if by_network else ():
+        if isinstance(own := weights.owner, Unknown):
+            for network in dict.fromkeys((own, *owners(own))):
+                is_covered = network is not own or known(own).weights is weights
+                if is_covered and network in by_network:
+                    by_network[network].append(weights)
+    return found
 
 
 def note_trained(m: Machine, tensor: Tensor) -> None:

@@ -66,8 +66,10 @@ class Optimizer:
     def parameters(self, m: Machine) -> dict[Tensor, Guard]:
         found: dict[Tensor, Guard] = {}
         for group, there in self.groups.present(m):
-            for held, guard in operand_tensors(m, group.item(m, Const("params"))):
-                for tensor in roles.covered_by(m, held):
+            given = operand_tensors(m, group.item(m, Const("params")))
+            covered = roles.covered_by_each(m, (held for held, _ in given))
+            for held, guard in given:
+                for tensor in covered[held]:
                     roles.note_trained(m, tensor)
                     when = m.logic.both(there, guard)
                     found[tensor] = m.logic.either(found.get(tensor, FALSE), when)
