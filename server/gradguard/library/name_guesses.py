@@ -255,8 +255,9 @@ def applies_gradients_itself(step: str) -> bool:
 
 
 def needs_no_gradient(step: str) -> bool:
-    """A `step` that names no gradient and calls no method, such as a projection, needs none."""
-    return not re.search(r"(?<!no_)(?<!enable_)grad|self\.\w+\(", re.sub(r"#.*", "", step))
+    """A `step` that names no gradient and uses only its groups, as in a projection, needs none."""
+    code = re.sub(r"#.*", "", step)
+    return not re.search(r"(?<!no_)(?<!enable_)grad|self\.(?!param_groups)", code)
 
 
 def is_own_clipper(function: str) -> bool:
