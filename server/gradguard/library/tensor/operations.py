@@ -187,11 +187,17 @@ class Application:
             return subject.view(m).cover(m, geometry, tensors.CONTIGUOUS, is_whole=True)
         layout = tensors.MATRIX if name in ("t", "T") else tensors.STRIDED
         view = subject.view(m).cover(m, geometry, layout, name in _TRANSPOSES)
-        if name in _EXPANSIONS and not (geometry and geometry.strides is not None):
+        is_laid_out = geometry and geometry.strides is not None
+        if name in _EXPANSIONS and not is_laid_out and self._may_repeat():
             repeats = m.logic.assumption(f"`{name}` repeats the tensor along some dimension")
             time = torch_state(m).tape.time
             view.overlap = Restriction("expanded", m.site(), time, view.history, repeats)
         return view
+
+    def _may_repeat(self) -> bool:
+        """`expand(1, -1)` only adds a dimension."""
+        sizes = shapes.sizes_in(self.bound.get("size"))
+        return not sizes or not {*sizes} <= {1, -1}
 
     def _pieces(self, subject: Tensor) -> Value:
         m, refuses = self.m, self.op.results[0].refuses_writes
