@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from gradguard import limits
 from gradguard.analysis import Cancelled, analyse
+from gradguard.autograd.engine import Engine
 from gradguard.interpreter import statements
 from gradguard.source.workspace import Workspace
 
@@ -132,6 +133,19 @@ for epoch in sys.argv:
         assert not findings
         was_cut_short.add(bool(skipped))
     assert was_cut_short == {True, False}
+
+
+def test_a_budget_may_end_in_the_middle_of_a_backward(tmp_path, monkeypatch):
+    walk = Engine._walk
+
+    def walk_once(engine, starts):
+        if engine.tape.backwards and hasattr(engine.tape.backwards[0], "leaves"):
+            raise limits.BudgetSpent("too many branch conditions")
+        return walk(engine, starts)
+
+    monkeypatch.setattr(Engine, "_walk", walk_once)
+    code = f"{START}opt = torch.optim.SGD([w])\n{HAZARD}opt.step()\nw.sum().backward()\n"
+    assert lines_found(code, tmp_path) == ["out += 1"]
 
 
 def test_a_method_that_is_cut_off_leaves_no_old_result_behind(tmp_path, monkeypatch):

@@ -187,6 +187,8 @@ class HazardDetector:
         if write.site.node in self.blamed_writes:
             return None
         assumptions = self._assumptions(refusal.when, refusal.context, write)
+        if assumptions is None and (always := self._on_any_tensor(refusal)) != refusal.when:
+            assumptions = self._assumptions(always, refusal.context, write)
         if assumptions is None:
             return None
         self.blamed_writes.add(write.site.node)
@@ -200,6 +202,16 @@ class HazardDetector:
             origin=_event_if_placed(refusal.origin),
             assumptions=assumptions,
         )
+
+    def _on_any_tensor(self, refusal: Refusal) -> Guard:
+        """Where it cannot be told which of several tensors a statement writes, all may refuse."""
+        alike = (
+            each.when
+            for each in self.state.tape.refusals
+            if (each.kind, each.context) == (refusal.kind, refusal.context)
+            and each.write.site.is_same_code(refusal.write.site)
+        )
+        return reduce(self.logic.either, alike)
 
     def _failed(self, backward: Backward) -> Iterator[Detection]:
         # One line may be the cause through different tensors on different paths.

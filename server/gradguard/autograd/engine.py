@@ -57,8 +57,6 @@ class Engine:
         if len(runs) > limits.EARLIER_RUNS_OF_A_BACKWARD:
             logic.give_up(Reason.OLD_BACKWARDS)
         backward.previous = runs[-limits.EARLIER_RUNS_OF_A_BACKWARD :]
-        runs.append(backward)
-        tape.backwards.append(backward)
         starts = [
             (target, logic.both(logic.both(guard, condition), backward.when))
             for variable, guard in roots
@@ -78,6 +76,9 @@ class Engine:
         for leaf, guard in leaves.items():
             if leaf.variable and (when := logic.both(guard, leaf.variable.history.requires)):
                 backward.leaves[leaf] = when
+        # Only now, as the budget for conditions may have ended the root on the way here.
+        runs.append(backward)
+        tape.backwards.append(backward)
         for node, guard in backward.reach.items():
             ran = FALSE
             for slot in node.slots:
