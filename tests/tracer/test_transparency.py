@@ -356,12 +356,14 @@ def test_threads_that_share_parameters_do_not_confuse_the_gradient_rules(run):
     run("""
         import threading
         table, turn = nn.Embedding(4, 3), threading.Barrier(2, timeout=60)
+        alone = threading.Lock()  # plain torch can crash if one clears a gradient as another steps
         def work(late):
             opt = sgd(table)
             late and turn.wait()
             for _ in range(5):
                 for act in (opt.zero_grad, lambda: table.weight.sum().backward(), opt.step):
-                    act()
+                    with alone:
+                        act()
                     turn.wait()
             late or turn.wait()
         threads = [threading.Thread(target=work, args=(late,)) for late in (False, True)]
