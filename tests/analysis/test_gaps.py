@@ -135,6 +135,12 @@ PROGRAMS = [
         "if y.shape[0] > 1: y += 1",
         "y.sum().backward()  # gap",
     ),
+    program(
+        Reason.UNDECIDED_HAZARD,
+        "y, picked = w.exp(), w.argsort().unique()",
+        "for i in picked:",
+        "    y[i].backward(retain_graph=bool(i != picked[-1]))  # gap",
+    ),
     program(Reason.POSSIBLE_ALIAS, "y = w.exp()", "y += 1", "y.to(args.device).add_(1)  # gap"),
     program(
         Reason.CACHED_CALL,

@@ -16,6 +16,7 @@ from gradguard.autograd.engine import is_silent
 from gradguard.autograd.graph import Backward, Leaf, Node, Slot, TapeEvent, Write
 from gradguard.autograd.tape import Refusal
 from gradguard.findings import Span
+from gradguard.gaps import Reason
 from gradguard.gradients.records import ASSUMED_OF_STEPS_BY_HAND, BY_HAND, SilentHazard
 from gradguard.guards import FALSE, TRUE, Guard, Witnessed
 from gradguard.hazards import Event, Hazard
@@ -220,6 +221,8 @@ class HazardDetector:
             if slot.node.site.node in self._refused_writes:
                 continue  # torch never makes that node
             if self._is_kept_until_last_pass(slot.node, cause, backward):
+                with self.state.machine.at(backward.site):
+                    self.logic.give_up(Reason.UNDECIDED_HAZARD)
                 continue
             causes.setdefault((cause.site.node, type(cause)), []).append((slot, when, cause))
         explained_before = 0.0
